@@ -7,9 +7,10 @@ import importlib
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lmstudio_ops._values.errors import OpsError, ServerError, UnreachableError, UnsupportedError
 from lmstudio_ops._wire import faults, rest
@@ -17,6 +18,8 @@ from lmstudio_ops._wire.address import Address
 
 if TYPE_CHECKING:
     from lmstudio_ops._wire.sdk import Inbox, Socket
+
+T = TypeVar("T")
 
 _CANCEL_SECONDS = 5
 _TOKEN = re.compile(r"sk-lm-([a-zA-Z0-9]{8}):([a-zA-Z0-9]{20})")
@@ -42,18 +45,24 @@ class Wire:
     async def call(
         self, namespace: str, endpoint: str, parameter: Any = None, *, seconds: float | None = None
     ) -> Any:
-        socket = await self._socket(namespace, endpoint)
-        try:
-            reply = await self._call(socket, endpoint, parameter, seconds)
-        except UnreachableError:
-            if socket.usable:
-                raise
-            # It may have died unnoticed while it was idle. Every call here can be repeated.
-            socket = await self._socket(namespace, endpoint)
-            reply = await self._call(socket, endpoint, parameter, seconds)
+        """Make a remote call. Every one that the library makes can be repeated."""
+        ask = partial(self._call, namespace, endpoint, parameter, seconds)
+        reply = await self.again_if_stale(namespace, endpoint, ask)
         if reply.get("type") == "rpcError":
             raise faults.from_server(reply.get("error"))
         return reply.get("result")
+
+    async def again_if_stale(
+        self, namespace: str, endpoint: str, ask: Callable[[], Awaitable[T]]
+    ) -> T:
+        """Ask once more if the socket fails, since it may have died unnoticed while it was idle."""
+        socket = await self._socket(namespace, endpoint)
+        try:
+            return await ask()
+        except UnreachableError:
+            if socket.usable:
+                raise
+        return await ask()
 
     @asynccontextmanager
     async def channel(
@@ -75,8 +84,9 @@ class Wire:
         await self.rest.close()
 
     async def _call(
-        self, socket: Socket, endpoint: str, parameter: Any, seconds: float | None
+        self, namespace: str, endpoint: str, parameter: Any, seconds: float | None
     ) -> dict[str, Any]:
+        socket = await self._socket(namespace, endpoint)
         with socket.exchange(endpoint, channel=False) as (number, inbox):
             message = {"type": "rpcCall", "endpoint": endpoint, "callId": number}
             socket.post(message if parameter is None else message | {"parameter": parameter})

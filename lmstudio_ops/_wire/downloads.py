@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -26,6 +26,7 @@ from lmstudio_ops._wire.faults import amount, count, mapping, understanding, wor
 HUGGING_FACE = "https://huggingface.co/"
 _LOOKUP_SECONDS = 60  # LM Studio asks its catalog or Hugging Face
 _QUIET_SECONDS = 2
+_PLANNER = ("repository", "createDownloadPlan")
 # The planner answers any other name with a warning that has no call id.
 _ARTIFACT = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*/[a-z0-9]+([-.][a-z0-9]+)*")
 
@@ -216,22 +217,19 @@ def _report(reply: dict[str, Any]) -> JobReport:
 async def _planned(
     wire: Wire, model: str, quantization: str | None
 ) -> AsyncIterator[tuple[Channel, DownloadPlan]]:
-    for last in (False, True):
-        async with _planner(wire, model, quantization) as channel:
-            try:
-                with understanding("a download plan"):
-                    found = _plan(model, await _ready(channel))
-            except UnreachableError:
-                if last or channel.connected:
-                    raise
-                continue  # the socket may have died unnoticed while it was idle
-            yield channel, found
-            return
+    parameter = _plan_parameter(model, quantization)
+
+    async def ask() -> tuple[Channel, DownloadPlan]:
+        planner = wire.channel(*_PLANNER, parameter, cancel="cancelPlan")
+        channel = await channels.enter_async_context(planner)
+        with understanding("a download plan"):
+            return channel, _plan(model, await _ready(channel))
+
+    async with AsyncExitStack() as channels:
+        yield await wire.again_if_stale(*_PLANNER, ask)
 
 
-def _planner(
-    wire: Wire, model: str, quantization: str | None
-) -> AbstractAsyncContextManager[Channel]:
+def _plan_parameter(model: str, quantization: str | None) -> dict[str, Any]:
     owner, _, name = model.removeprefix(HUGGING_FACE).partition("/")
     target: dict[str, Any] = {"type": "artifact", "owner": owner.lower(), "name": name.lower()}
     if model.startswith(HUGGING_FACE):
@@ -242,7 +240,7 @@ def _planner(
     if quantization:
         preference = {"type": "quantName", "quantName": quantization}
         parameter["opts"] = {"resolutionPreference": [preference]}
-    return wire.channel("repository", "createDownloadPlan", parameter, cancel="cancelPlan")
+    return parameter
 
 
 async def _ready(channel: Channel) -> dict[str, Any]:
