@@ -82,6 +82,5 @@ def _polars_type(dtype: Any) -> ColumnType:
     if kind == "Enum":
         return ColumnType(categories=list(dtype.categories), ordered=True)
     if kind == "Datetime":
-        parts = ", ".join(filter(None, [dtype.time_unit, dtype.time_zone]))
-        return ColumnType(f"datetime64[{parts}]")
+        return ColumnType.of_times(dtype.time_unit, dtype.time_zone)
     return ColumnType("category" if kind == "Categorical" else None)

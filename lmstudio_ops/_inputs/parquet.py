@@ -56,8 +56,7 @@ class ParquetRows:
                 categories = to_plain(list(self._categories[field.name]), tag=True)
                 columns[field.name] = ColumnType(categories=categories, ordered=field.type.ordered)
             elif self._arrow.types.is_timestamp(field.type):
-                parts = ", ".join(filter(None, [field.type.unit, field.type.tz]))
-                columns[field.name] = ColumnType(f"datetime64[{parts}]")
+                columns[field.name] = ColumnType.of_times(field.type.unit, field.type.tz)
         return FrameLayout(columns)
 
     def _unreadable(self, error: Exception) -> InvalidInputError:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from lmstudio_ops._inputs.templates import Template
-from lmstudio_ops._values.cells import Tagged, decode_cells, encode_cells
+from lmstudio_ops._values.cells import Tagged, untagged
 from lmstudio_ops._values.checks import builtin
 from lmstudio_ops._values.errors import InvalidInputError
 
@@ -103,6 +103,5 @@ def messages_in(cell: Any) -> list[Any] | None:
         with suppress(msgspec.DecodeError, RecursionError):
             cell = msgspec.json.decode(cell)
     if isinstance(cell, list) and all(isinstance(m, dict) and "role" in m for m in cell):
-        messages: list[Any] = decode_cells(encode_cells(cell))  # so that images are bytes again
-        return messages
+        return list(map(untagged, cell))
     return None

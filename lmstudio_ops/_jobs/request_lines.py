@@ -14,7 +14,7 @@ from lmstudio_ops._predict.messages import check_size, is_blank, size_of
 from lmstudio_ops._predict.prepare import Prepared, for_model, with_options
 from lmstudio_ops._scheduling.inventory import FoundModel
 from lmstudio_ops._store.staging import NewRow, Rows
-from lmstudio_ops._values.cells import decode_cells, encode_cells
+from lmstudio_ops._values.cells import untagged
 from lmstudio_ops._values.errors import InvalidInputError, OpsError, restated
 from lmstudio_ops._values.options import PROMPT_OPTIONS, check_options
 from lmstudio_ops._values.requests import Request, RowRequest
@@ -78,7 +78,7 @@ def _lines(source: RowSource, unwanted: threading.Event) -> Iterator[tuple[str, 
     for number, row in checked_rows(source, ("custom_id",), (), unwanted):
         where = f"Line {source.line}" if source.line else f"Request {number}"
         with _at(where):
-            line = read_request(decode_cells(encode_cells(row)))  # so that images are bytes again
+            line = read_request(untagged(row))
         yield where, line
 
 

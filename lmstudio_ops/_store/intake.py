@@ -239,20 +239,24 @@ class _Merge:
     def _place(self, step: dict[str, Any]) -> None:
         db, model = self.db, step["model"]
         fails = FAILS.format(":model")
-        db.execute(
-            "INSERT INTO tasks (id, batch, model, kind, position, size, prefix, origin, digest,"
-            " occurrence, status, finished, failure)"
-            f" SELECT :id + position - :first, :batch, :model, :kind, position, size, {OWN_PREFIX},"
+        rows = db.execute(
+            f"SELECT :id + position - :first, :batch, :model, :kind, position, size, {OWN_PREFIX},"
             f" origin, iif({fails}, :unasked, '') || digest || :salt, coalesce(occurrence, 1),"
             f" CASE WHEN {fails} THEN 'failed' WHEN asks THEN 'queued' ELSE 'skipped' END,"
             f" iif({fails} OR NOT asks, :now, NULL), iif({fails}, failure, NULL)"
-            f" FROM staged s LEFT JOIN repeats USING (position) WHERE {_IN_STEP} AND {FOR_MODEL}"
+            f" FROM staged s LEFT JOIN repeats USING (position) WHERE {_IN_STEP} AND {FOR_MODEL}",
+            step | {"now": time.time(), "kind": self.staged.given.spec.kind},
+        )
+        # Row by row. For one statement of many rows, SQLite first copies each page that it changes.
+        db.executemany(
+            "INSERT INTO tasks (id, batch, model, kind, position, size, prefix, origin, digest,"
+            f" occurrence, status, finished, failure) VALUES (?{', ?' * 12})"
             " ON CONFLICT (batch, model, digest, occurrence) WHERE batch IS NOT NULL DO UPDATE"
             " SET (position, prefix, origin)"
             "  = (excluded.position, excluded.prefix, excluded.origin)"
             " WHERE (position, prefix, origin)"
             "  IS NOT (excluded.position, excluded.prefix, excluded.origin)",
-            step | {"now": time.time(), "kind": self.staged.given.spec.kind},
+            rows.fetchall(),
         )
         if self.staged.has_failures or not self.new:
             placed = (

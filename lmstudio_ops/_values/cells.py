@@ -52,6 +52,10 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
     categories: list[Any] | None = None
     ordered: bool = False
 
+    @classmethod
+    def of_times(cls, unit: str, zone: str | None) -> ColumnType:
+        return cls(f"datetime64[{unit}, {zone}]" if zone else f"datetime64[{unit}]")
+
 
 class FrameLayout(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a data frame has beyond its cells. With no `index`, its rows count from 0."""
@@ -74,8 +78,17 @@ def encode_cells(value: Any) -> bytes:
 
 def decode_cells(data: bytes) -> Any:
     if _TAG_IN_JSON in data:
-        return json.loads(data, object_hook=_untagged)
+        return json.loads(data, object_hook=_from_tag)
     return msgspec.json.decode(data)
+
+
+def untagged(value: Any) -> Any:
+    """A cell or a row with each tagged value as itself, such as an image as its bytes."""
+    if isinstance(value, dict):
+        return {key: untagged(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(untagged, value))
+    return value.value() if isinstance(value, Tagged) else value
 
 
 def encode_row(row: dict[str, Any]) -> bytes:
@@ -94,7 +107,7 @@ def decode_row(data: bytes, layout: FrameLayout | None) -> dict[str, Any]:
     return row
 
 
-def _untagged(node: dict[str, Any]) -> Any:
+def _from_tag(node: dict[str, Any]) -> Any:
     match node.get(_TAG):
         case [str(kind), str(text), *details] if len(node) == 1 and kind in _MAKERS:
             return Tagged(kind, text, *details).value()
