@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 from lmstudio_ops._inputs import document_text
 from lmstudio_ops._inputs.files import import_for
 from lmstudio_ops._inputs.images import as_jpeg
-from lmstudio_ops._inputs.pdf_tables import with_columns_aligned, with_ruled_tables
+from lmstudio_ops._inputs.pdf_tables import CheckBox, text_of, with_ruled_tables
 from lmstudio_ops._values.errors import InvalidInputError
 from lmstudio_ops._values.requests import PAGE_PIXELS, Converted, Picture, scan_notice
 
 MAX_SCANNED_PAGES = 200
-_STAMP_CHARACTERS = 60  # such as a page number, or the name of a scanner's app
+_STAMP_CHARACTERS = 60  # of one across the page, such as "Received" and a date
+_MARGIN = 0.08  # of the page's width and height
 _LEAST_RULES, _MOST_RULES = 3, 3000  # a page with more is a drawing
 _OUTLINED_LETTERS = 50  # so many shapes and no text are a page whose text was turned into curves
 
@@ -38,10 +39,14 @@ class _Page(NamedTuple):
     text: str
     shapes: int
     image_share: float  # of the page's area
+    has_body: bool  # some of the text is not in the margins
+    boxes: list[CheckBox]
 
     @property
     def is_scan(self) -> bool:
-        return not self.text and (self.image_share > 0 or self.shapes >= _OUTLINED_LETTERS)
+        if self.text:  # a page number, or the stamp of a court or a scanner
+            return self.image_share > 0.5 and not self.has_body
+        return self.image_share > 0 or self.shapes >= _OUTLINED_LETTERS
 
     @property
     def is_stamped_image(self) -> bool:
@@ -88,12 +93,14 @@ def _prepare_form(pdfium: Any, document: Any, path: Path) -> bool:
 
 
 def _survey(pdfium: Any, document: Any, place: int, has_form: bool) -> _Page:
+    boxes = []
     if has_form:  # what was typed into it is not yet part of the page
         with closing(document[place]) as page:
+            boxes = list(_check_boxes(pdfium.raw, document, page))
             page.flatten()
     with closing(document[place]) as page:
         text_page = page.get_textpage()
-        text = with_columns_aligned(text_page) or text_page.get_text_bounded()
+        text = text_of(text_page)
         # PDFium joins a word that a line's end has cut, and marks the hyphen so.
         text = text.replace("\x02", "-").replace("\ufffe", "-")
         shapes, image_area = 0, 0.0
@@ -101,11 +108,42 @@ def _survey(pdfium: Any, document: Any, place: int, has_form: bool) -> _Page:
             if each.type == pdfium.raw.FPDF_PAGEOBJ_PATH:
                 shapes += 1
             elif each.type == pdfium.raw.FPDF_PAGEOBJ_IMAGE:
-                left, bottom, right, top = each.get_bounds()
-                image_area += (right - left) * (top - bottom)
+                image_area += _area_on_page(each)
         area = page.get_width() * page.get_height()
+        has_body = not image_area or _has_body(page, text_page)
     lines = [line.rstrip() for line in text.splitlines() if line.strip()]
-    return _Page("\n".join(lines), shapes, image_area / max(area, 1))
+    return _Page("\n".join(lines), shapes, image_area / max(area, 1), has_body, boxes)
+
+
+def _area_on_page(image: Any) -> float:
+    """An image may be inside groups, each of which scales it."""
+    area, part = 1.0, image
+    while part is not None:
+        matrix = part.get_matrix()
+        area *= abs(matrix.a * matrix.d - matrix.b * matrix.c)
+        part = part.container
+    return area
+
+
+def _has_body(page: Any, text_page: Any) -> bool:
+    left, bottom, right, top = page.get_bbox()
+    across, down = _MARGIN * (right - left), _MARGIN * (top - bottom)
+    text = text_page.get_text_bounded(left + across, bottom + down, right - across, top - down)
+    return bool(text.strip())
+
+
+def _check_boxes(raw: Any, document: Any, page: Any) -> Iterator[CheckBox]:
+    """A form's boxes and round buttons, whose ticks are drawings."""
+    for place in range(raw.FPDFPage_GetAnnotCount(page)):
+        field, rectangle = raw.FPDFPage_GetAnnot(page, place), raw.FS_RECTF()
+        kind = raw.FPDFAnnot_GetFormFieldType(document.formenv, field)
+        if kind in (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON):
+            raw.FPDFAnnot_GetRect(field, rectangle)
+            is_ticked = bool(raw.FPDFAnnot_IsChecked(document.formenv, field))
+            yield CheckBox(
+                is_ticked, rectangle.left, rectangle.bottom, rectangle.right, rectangle.top
+            )
+        raw.FPDFPage_CloseAnnot(field)
 
 
 def _scanned(pages: list[_Page]) -> list[int]:
@@ -139,6 +177,7 @@ def _texts(
                 pdfplumber = import_for(path, "pdfplumber")
                 with suppress(Exception):  # the table's rows are then lines of the plain text
                     plumbed = plumbed or stack.enter_context(pdfplumber.open(io.BytesIO(data)))
-                    text = with_ruled_tables(plumbed.pages[number - 1], is_form=is_form) or text
+                    again = plumbed.pages[number - 1]
+                    text = with_ruled_tables(again, page.boxes, is_form=is_form) or text
             has_large_image = page.image_share > 0.25
             yield f"[Page {number}]\n" + "[image]\n" * has_large_image + text

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Iterator
+from datetime import date, timedelta
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from lmstudio_ops._inputs import document_text
+from lmstudio_ops._inputs import document_text, typesetting
 from lmstudio_ops._inputs.files import import_for
+
+_DRAWING = "http://schemas.openxmlformats.org/drawingml/2006/main"
 
 
 def read_slides(data: bytes, path: Path) -> str:
@@ -23,6 +27,7 @@ def read_slides(data: bytes, path: Path) -> str:
 
 
 def _on_slide(pptx: Any, slide: Any) -> Iterator[str]:
+    _rewrite(pptx, slide.element)
     title = slide.shapes.title
     yield from _in_shapes(sorted(slide.shapes, key=lambda shape: shape != title))
     for link in slide.part.rels.values():
@@ -32,6 +37,22 @@ def _on_slide(pptx: Any, slide: Any) -> Iterator[str]:
     notes = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
     if notes is not None and notes.text.strip():
         yield f"[Notes]\n{notes.text}"
+
+
+def _rewrite(pptx: Any, root: Any) -> None:
+    """Put what python-pptx would drop or misread into shapes and runs of plain text."""
+    for newer in list(root.iterfind(".//{*}AlternateContent/{*}Choice")):  # as an equation's box is
+        for shape in list(newer):
+            newer.getparent().addprevious(shape)
+    for equation in list(root.iterfind(".//{*}p/{*}m")):
+        run = pptx.oxml.parse_xml(f'<r xmlns="{_DRAWING}"><t/></r>')
+        run[0].text = typesetting.equation_text(equation)
+        equation.getparent().replace(equation, run)
+    for properties in root.iterfind(".//{*}r/{*}rPr[@baseline]"):
+        height, text = float(properties.get("baseline").rstrip("%")), properties.getnext()
+        if height and text is not None:
+            shifted = typesetting.raised if height > 0 else typesetting.lowered
+            text.text = shifted(text.text or "")
 
 
 def _in_shapes(shapes: Any) -> Iterator[str]:
@@ -56,7 +77,29 @@ def _in_chart(chart: Any) -> Iterator[str]:
         yield chart.chart_title.text_frame.text
     try:
         for plot in chart.plots:
-            values = zip_longest(plot.categories, *(series.values for series in plot.series))
+            if any(hasattr(series, "iter_values") for series in plot.series):
+                yield from map(_points, plot.series)
+                continue
+            values = zip_longest(_categories(plot), *(series.values for series in plot.series))
             yield document_text.table([["", *(series.name for series in plot.series)], *values])
     except (ValueError, NotImplementedError):
         yield "[Its kind cannot be read as numbers.]"
+
+
+def _points(series: Any) -> str:
+    """A series of a scatter or bubble chart, which has x values of its own."""
+    places = series._element.xpath("c:xVal//c:pt")
+    across = {int(place.get("idx")): place.findtext("{*}v") for place in places}
+    rows = [[across.get(number, number + 1), y] for number, y in enumerate(series.values)]
+    return document_text.table([["x", series.name], *rows])
+
+
+def _categories(plot: Any) -> list[Any]:
+    """The labels along the axis. Dates are stored as counts of days."""
+    categories = list(plot.categories)
+    shown_as = "".join(plot._element.xpath("c:ser[1]/c:cat//c:formatCode/text()"))
+    if not re.search("yy|mmm|d+.?.m|m.?.d", shown_as):
+        return categories
+    is_from_1904 = plot._element.xpath("/*/c:date1904[not(@val = '0' or @val = 'false')]")
+    first = date(1904, 1, 1) if is_from_1904 else date(1899, 12, 30)
+    return [days and first + timedelta(float(days)) for days in categories]

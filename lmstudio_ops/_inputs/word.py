@@ -7,14 +7,17 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lmstudio_ops._inputs import document_text
 from lmstudio_ops._inputs.files import import_for
+from lmstudio_ops._inputs.word_markup import Markup
 
 _TEXT, _BREAK, _LAST_SHOWN_BREAK = "{*}t", "{*}br", "{*}lastRenderedPageBreak"
-_RELATIONSHIPS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+_STYLES = "word/styles.xml"
+_WITH_TEXT = re.compile(r"word/(?!styles|numbering|theme/).*\.xml")
 _IMAGE = re.compile(r"----(?:media|\.\./media|/word/media)/.*?----")
 _DESCRIPTION = re.compile(r"----Image alt text---->(.*?)<", re.DOTALL)
 _NOTE = re.compile(r"----((?:foot|end)note)(\d+)----")
@@ -40,20 +43,17 @@ def read_word(data: bytes, path: Path) -> str:
 
 
 def _tidied(data: bytes, path: Path) -> io.BytesIO:
-    """The package without its media, in the form that docx2python reads rightly.
-
-    Word keeps each text box twice, once for older programs. Some other programs leave out a
-    namespace that they do not use.
-    """
+    """The package without its media, in the form that docx2python reads rightly."""
     etree = import_for(path, "lxml.etree")
+    parse = partial(etree.fromstring, parser=etree.XMLParser(resolve_entities=False))
     tidy = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(data)) as package, zipfile.ZipFile(tidy, "w") as copy:
-        for name in dict.fromkeys(package.namelist()):
-            if name.endswith(".xml") and name.startswith("word/"):
-                root = etree.fromstring(package.read(name), etree.XMLParser(resolve_entities=False))
-                etree.strip_elements(root, "{*}Fallback")
-                names = {"r": _RELATIONSHIPS} | {k: v for k, v in root.nsmap.items() if k}
-                etree.cleanup_namespaces(root, top_nsmap=names, keep_ns_prefixes=list(names))
+        names = dict.fromkeys(package.namelist())
+        markup = Markup(etree, parse(package.read(_STYLES)) if _STYLES in names else None)
+        for name in names:
+            if _WITH_TEXT.fullmatch(name):
+                root = parse(package.read(name))
+                markup.rewrite(root)
                 copy.writestr(name, etree.tostring(root))
             elif name.endswith((".xml", ".rels")):
                 copy.writestr(name, package.read(name))

@@ -60,7 +60,7 @@ def sheets_of(file: BinaryIO, path: Path) -> Iterator[tuple[str, Iterator[list[A
             edge = _left_edge(sheet)
             if edge is not None:
                 require_results(file, path, about.name)
-                yield about.name, filter(_is_filled, _rows(sheet, edge))
+                yield about.name, filter(_is_filled, _rows(sheet, edge, with_errors=True))
 
 
 def write_workbook(
@@ -147,17 +147,20 @@ def _left_edge(sheet: Any) -> int | None:
     return edge
 
 
-def _rows(sheet: Any, left_edge: int) -> Iterator[list[Any]]:
-    return (list(map(_whole_if_so, cells[left_edge:])) for cells in sheet.iter_rows())
+def _rows(sheet: Any, left_edge: int, *, with_errors: bool = False) -> Iterator[list[Any]]:
+    rows = sheet.iter_rows(preserve_errors=with_errors)
+    return (list(map(_as_shown, cells[left_edge:])) for cells in rows)
 
 
 def _is_filled(cells: list[Any]) -> bool:
     return any(str(cell).strip() for cell in cells)
 
 
-def _whole_if_so(cell: Any) -> Any:
+def _as_shown(cell: Any) -> Any:
     """A workbook has only floats, and a prompt should say 7 where the sheet does."""
-    return int(cell) if type(cell) is float and cell.is_integer() and abs(cell) < 2**53 else cell
+    if type(cell) is float and cell.is_integer() and abs(cell) < 2**53:
+        return int(cell)
+    return cell.value if type(cell).__name__ == "CellError" else cell
 
 
 def _fill(book: Any, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

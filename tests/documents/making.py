@@ -22,8 +22,8 @@ def scan(canvas):
     canvas.drawImage(ImageReader(Image.new("RGB", (60, 80), "grey")), 0, 0, 595, 842)
 
 
-def stamped(text):
-    return lambda canvas: (scan(canvas), canvas.drawString(72, 20, text))
+def stamped(text, height=20):
+    return lambda canvas: (scan(canvas), canvas.drawString(72, height, text))
 
 
 def table(*, ruled):

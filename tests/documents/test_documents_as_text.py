@@ -137,7 +137,7 @@ def test_scans_with_a_stamp_are_scans_and_a_cover_is_not(lm, here):
     with pytest.raises(ops.UnsupportedError, match="Pages 1, 2 of"):
         sent(lm, pdf(here / "a.pdf", stamped("ACME-0001"), stamped("ACME-0002")))
 
-    text = sent(lm, pdf(here / "b.pdf", stamped("Annual report"), "Text", "More"))
+    text = sent(lm, pdf(here / "b.pdf", stamped("Annual report", height=500), "Text", "More"))
     assert text.startswith("[Page 1]\n[image]\nAnnual report")
 
 
