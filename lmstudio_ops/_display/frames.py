@@ -131,7 +131,7 @@ def _hashable(cell: Any) -> Any:
 
 def _typed(cells: list[Any], kind: ColumnType | None, pandas: Any) -> Any:
     """A column of the type that it was given in, where this pandas has that type."""
-    if kind is None or (kind.dtype is None and kind.categories is None):
+    if kind is None or (kind.dtype is None and kind.categories is None) or not kind.holds(cells):
         return _exact(cells, pandas)
     with suppress(TypeError, ValueError, ImportError, NotImplementedError):
         if kind.categories is None:

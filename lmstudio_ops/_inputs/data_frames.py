@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from lmstudio_ops._inputs.columns import check_distinct
 from lmstudio_ops._inputs.plain import to_plain
-from lmstudio_ops._values.cells import ColumnType, FrameLayout
+from lmstudio_ops._values.cells import ColumnType, FrameLayout, Tagged
 
 
 def is_frame(rows: object) -> bool:
@@ -19,7 +20,9 @@ def frame_rows(frame: Any) -> Iterator[dict[Any, Any]]:
     if not _is_pandas(frame):
         return frame.iter_rows(named=True)  # type: ignore[no-any-return]
     # A named index is a column that the user has set aside, such as an id.
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    names = list(frame.index.names)
+    named = [name for name in names if name is not None and name not in frame.columns]
+    named = [name for name in named if names.count(name) == 1]
     if named:
         frame = frame.reset_index(named)
     columns = list(frame.columns)
@@ -65,8 +68,10 @@ def _has_own_index(rows: Any) -> bool:
 
 
 def _cells(values: Any) -> list[Any]:
-    cells: list[Any] = to_plain(list(values), str, tag=True)
-    return cells
+    return [
+        Tagged("Path", str(value)) if isinstance(value, Path) else to_plain(value, str, tag=True)
+        for value in values
+    ]
 
 
 def _type_of(dtype: Any, name: Any = None) -> ColumnType:
@@ -74,7 +79,8 @@ def _type_of(dtype: Any, name: Any = None) -> ColumnType:
     if dtype.name != "category":
         return ColumnType(str(dtype), name)
     categories = dtype.categories
-    return ColumnType(str(categories.dtype), name, _cells(categories), bool(dtype.ordered))
+    cells = to_plain(list(categories), str, tag=True)
+    return ColumnType(str(categories.dtype), name, cells, bool(dtype.ordered))
 
 
 def _polars_type(dtype: Any) -> ColumnType:

@@ -73,7 +73,18 @@ def named_files(given: Sequence[Any]) -> list[NamedFile]:
                     f"There are more than {MAX_ATTACHED_FILES:,} files for one prompt.",
                     "Run a batch, with a row for each.",
                 )
-    return found
+    return _told_apart(found)
+
+
+def _told_apart(files: list[NamedFile]) -> list[NamedFile]:
+    """If two files would have one name, all have their paths from the folder that holds them."""
+    if len({file.name for file in files}) == len({(file.name, file.path) for file in files}):
+        return files
+    try:
+        base = Path(os.path.commonpath([os.path.normpath(file.path.parent) for file in files]))
+    except ValueError:  # they are on several drives
+        return [file._replace(name=file.path.as_posix()) for file in files]
+    return [file._replace(name=relative_name(file.path, base)) for file in files]
 
 
 def base_for(paths: Iterable[Path], here: Path | None = None) -> Path | None:

@@ -1,6 +1,6 @@
-"""Refusing formulas that were never calculated, which would be read as blank cells.
+"""Refusing formulas that were never calculated, which would be read as blank or as 0.
 
-Programs such as openpyxl save a formula without its result.
+openpyxl saves a formula without its result, and XlsxWriter with a 0 in place of it.
 """
 
 from __future__ import annotations
@@ -17,6 +17,9 @@ from lmstudio_ops._values.errors import InvalidInputError
 
 # A cell with a formula and no value. One of the type "str" has the empty text as its result.
 _NO_RESULT = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^<]*<f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_ZERO = re.compile(rb'<c r="(\w+)"[^<]*<f[^<]*</f><v>0</v>')
+_OTHER_RESULT = re.compile(rb"</f><v>(?!0?<)")
+_TO_BE_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')
 _LONGEST_CELL_BYTES = 65_536
 _ID = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
 
@@ -29,19 +32,26 @@ def require_results(file: BinaryIO, path: Path, sheet: str) -> None:
     if cell:
         raise InvalidInputError(
             f"In {path}, cell {cell} of the sheet {sheet!r:.60} is a formula with no saved result.",
-            "Open the file in Excel or LibreOffice and save it, which calculates it.",
+            "Open the file in Excel or LibreOffice, have it calculated, and save it.",
         )
 
 
 def _first_without_result(book: zipfile.ZipFile, sheet: str) -> str | None:
+    may_have_results = not _TO_BE_CALCULATED.search(book.read("xl/workbook.xml"))
+    zero = None
     with book.open(_part_of(book, sheet)) as part:
         text = b""
         while chunk := part.read(MIB):
             text = text[-_LONGEST_CELL_BYTES:] + chunk
-            found = b"</f>" in text and _NO_RESULT.search(text)
+            if b"</f>" not in text:
+                continue
+            found = _NO_RESULT.search(text)
             if found:
                 return found[1].decode()
-    return None
+            if not may_have_results:
+                zero = zero or _ZERO.search(text)
+                may_have_results = bool(_OTHER_RESULT.search(text))
+    return zero[1].decode() if zero and not may_have_results else None
 
 
 def _part_of(book: zipfile.ZipFile, sheet: str) -> str:

@@ -91,8 +91,7 @@ def _below_titles(rows: list[Candidate]) -> Candidate:
     candidates = []
     widest = 0
     for index, row in enumerate(rows):
-        set_apart = widest == 1 and index <= 3 and row.line > rows[index - 1].line + 1
-        if row.matches and (row.filled > widest or set_apart):
+        if row.matches and (row.filled > widest or (widest == 1 and _is_set_apart(rows, index))):
             candidates.append(index)
         if not row.cells[0].startswith("#") or row.matches:
             widest = max(widest, row.filled)
@@ -112,6 +111,12 @@ def _below_titles(rows: list[Candidate]) -> Candidate:
         if not (row.cells[0].startswith("# ") or (alone and padded_or_apart)):
             return attrs.evolve(row, matches=0)
     return attrs.evolve(rows[-1], matches=0)
+
+
+def _is_set_apart(rows: list[Candidate], index: int) -> bool:
+    """Whether an empty line divides a row from a few above it, and does not divide all rows."""
+    gaps = [below.line > above.line + 1 for above, below in pairwise(rows[index - 1 :])]
+    return 0 < index <= 3 and gaps[0] and (len(gaps) == 1 or not all(gaps))
 
 
 def _distinct(cells: list[str], path: Path, fields: Sequence[str]) -> list[str]:

@@ -16,6 +16,7 @@ from lmstudio_ops._values.errors import InvalidInputError
 
 VECTOR = ColumnType("vector")
 _CHUNK_ROWS, _CHUNK_VECTORS = 5000, 500
+_NUMBER_TYPE = re.compile(r"u?int(8|16|32|64)|float(32|64)", re.IGNORECASE)
 _TIME_TYPE = re.compile(r"datetime64\[(?P<unit>\w+)(, (?P<zone>\w+/[\w/+-]+))?")
 
 
@@ -43,7 +44,7 @@ class ParquetRows:
             for chunk in self._file.iter_batches(_CHUNK_ROWS):
                 for name, known in self._categories.items():
                     known.update(dict.fromkeys(chunk[name].dictionary.to_pylist()))
-                yield from chunk.to_pylist()
+                yield from self._as_written(chunk).to_pylist()
         except (self._arrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise self._unreadable(error) from None
 
@@ -57,7 +58,19 @@ class ParquetRows:
                 columns[field.name] = ColumnType(categories=categories, ordered=field.type.ordered)
             elif self._arrow.types.is_timestamp(field.type):
                 columns[field.name] = ColumnType.of_times(field.type.unit, field.type.tz)
+            else:
+                number = str(field.type).replace("float", "float32").replace("double", "float64")
+                if _NUMBER_TYPE.fullmatch(number):
+                    columns[field.name] = ColumnType(number)
         return FrameLayout(columns)
+
+    def _as_written(self, chunk: Any) -> Any:
+        """By way of text, or a 0.1 of 32 bits becomes 0.10000000149011612."""
+        for place, field in enumerate(chunk.schema):
+            if self._arrow.types.is_float32(field.type):
+                wide = chunk[place].cast("string").cast("float64")
+                chunk = chunk.set_column(place, field.name, wide)
+        return chunk
 
     def _unreadable(self, error: Exception) -> InvalidInputError:
         return InvalidInputError(
@@ -95,17 +108,29 @@ def write_parquet(
 def _types(
     arrow: Any, given: list[ColumnType], chunks: Callable[[], Iterable[list[Sequence[Any]]]]
 ) -> list[Any]:
-    types = [arrow.list_(arrow.float32()) if each == VECTOR else arrow.null() for each in given]
+    """Each column's type. Categories that lack one of their column's cells are dropped."""
+    stated = [_stated_type(arrow, each) for each in given]
+    types = [kind or arrow.null() for kind in stated]
     has_changed = True
     while has_changed:  # earlier cells may not fit a type that later ones have brought
         has_changed = False
         for columns in chunks():
             for place, known in enumerate(types):
-                if given[place] == VECTOR:
+                if stated[place]:
                     continue
+                if not given[place].holds(columns[place]):
+                    given[place] = ColumnType()
                 types[place] = _widened(arrow, known, columns[place])
                 has_changed |= known not in (arrow.null(), types[place])
     return [None if kind is None or _is_unwritable(arrow, kind) else kind for kind in types]
+
+
+def _stated_type(arrow: Any, given: ColumnType) -> Any:
+    if given == VECTOR:
+        return arrow.list_(arrow.float32())
+    if given.dtype and given.categories is None and _NUMBER_TYPE.fullmatch(given.dtype):
+        return arrow.type_for_alias(given.dtype.lower())
+    return None
 
 
 def _chunks(rows: Iterable[Sequence[Any]], size: int) -> Iterator[list[Sequence[Any]]]:

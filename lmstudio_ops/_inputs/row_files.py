@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -74,8 +74,14 @@ class RowFiles:
             self._last = columns, [c for c in columns if fold(c) in ATTACHING and c not in text]
         return self._last[1]
 
-    def paths(self, row: Mapping[str, Any]) -> tuple[list[NamedFile], list[Any]]:
-        """The row's files, and its images, of which some may be bytes or data URLs."""
+    def paths(
+        self, row: Mapping[str, Any], original: Callable[[str], Path | None]
+    ) -> tuple[list[NamedFile], list[Any]]:
+        """The row's files, and its images, of which some may be bytes or data URLs.
+
+        Args:
+            original: The file behind a name, if the rows are another batch's export.
+        """
         if isinstance(row, FileRow):
             file = row.file
             if file.found_in is None or self._folders is not None:
@@ -85,7 +91,7 @@ class RowFiles:
         for column in self.columns(row):
             for name in _names_in(row[column], column):
                 if not (fold(column) == "images" and is_inline(name)):
-                    name = to_path(name if name[0] == "~" else self._base / name)
+                    name = original(name) or to_path(name if name[0] == "~" else self._base / name)
                     self._check(name)
                 given.append((fold(column), name))
         outside = base_for((each for _, each in given if isinstance(each, Path)), self._base)

@@ -261,6 +261,8 @@ def _plain(item: Any, number: int) -> Any:
     if isinstance(item, tuple) and hasattr(item, "_asdict"):
         item = item._asdict()
     elif not isinstance(item, str | dict | Mapping):
+        if item is None or str(item) in ("nan", "<NA>"):  # a gap in a column of texts
+            return ""
         if not (hasattr(item, "keys") and hasattr(item, "__getitem__")):  # such as sqlite3.Row
             raise InvalidInputError(
                 f"Row {number} is {item!r:.60}, which is not a mapping, a string or a Path.",

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from lmstudio_ops._inputs.columns import fold
+from lmstudio_ops._inputs.columns import fold, listed, nearest
 from lmstudio_ops._inputs.files import MIB
 from lmstudio_ops._inputs.formula_guard import is_our_export, unguarded
 from lmstudio_ops._inputs.headers import Candidate, Columns, choose_header, first_rows
@@ -55,7 +55,8 @@ def read_table(text: TextIO, path: Path, fields: Sequence[str]) -> Iterator[dict
     first: tuple[int, int] | None = None
     line = header.line + reader.line_num
     for cells in rows:
-        if "".join(cells).strip():
+        is_blank_answer = width == 1 and cells == [""]  # written as "", and so no empty line
+        if is_blank_answer or "".join(cells).strip():
             # Rows may end in a separator, but only if all do: otherwise the extra cell
             # is the sign of an unquoted separator that has shifted the others.
             first = first or (line, len(cells))
@@ -73,6 +74,12 @@ def is_list_of_texts(text: TextIO, path: Path, fields: Sequence[str]) -> bool:
         if any(row.matches for row in rows):
             return False
         if _have_columns(rows):
+            if rows[0].separator == "," and not nearest(fields[0], rows[0].cells):
+                raise InvalidInputError(
+                    f"{path} seems to have the columns {listed(rows[0].cells)}, "
+                    f"and none is {fields[0]!r}.",
+                    f"Correct the field. If each line is one text, put {fields[0]} above them.",
+                )
             return False
     return True
 

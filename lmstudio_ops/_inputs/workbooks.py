@@ -34,7 +34,7 @@ _SAVE_AS_CSV = "Save the sheet as CSV UTF-8."
 def read_workbook(
     file: BinaryIO, path: Path, fields: Sequence[str], sheet_name: str | None
 ) -> Iterator[dict[str, Any]]:
-    """The rows under the header of one sheet. Numbers and dates keep their types."""
+    """The rows under the header of one sheet. Cells keep their types, and a blank is `None`."""
     sheet = _open_sheet(file, path, sheet_name)
     edge = None if sheet is None else _left_edge(sheet)
     if edge is None:
@@ -44,7 +44,8 @@ def read_workbook(
     header = choose_header([first_rows(enumerate(as_text, 1), fields)], path)
     rows = islice(_rows(sheet, edge), header.line - 1, None)
     columns = Columns(list(map(str, next(rows))), len(header.cells), path, fields)
-    yield from map(columns.row, filter(_is_filled, rows))
+    for row in map(columns.row, filter(_is_filled, rows)):
+        yield {name: None if cell == "" else cell for name, cell in row.items()}
 
 
 def sheets_of(file: BinaryIO, path: Path) -> Iterator[tuple[str, Iterator[list[Any]]]]:

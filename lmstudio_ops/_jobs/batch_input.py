@@ -118,7 +118,11 @@ class ReadyBatch(NamedTuple):
         on_files(self.prepared.paths)
         for key, body in self.converted.items():
             remember(key, partial(bytes, body))
-        staged = staging.stage(db, self.given, self.requests(Reading(on_files, remember, unwanted)))
+        exporter = batch_files.exporter_of(db, self.given.spec.source)
+        reading = Reading(
+            on_files, remember, unwanted, partial(batch_files.attached_as, db, exporter)
+        )
+        staged = staging.stage(db, self.given, self.requests(reading))
         staged.layout = self.source.layout
         return staged
 

@@ -56,6 +56,7 @@ class Reading(NamedTuple):
     on_files: Callable[[list[Path]], None]
     remember: Remember
     unwanted: threading.Event
+    original: Callable[[str], Path | None]  # the file behind a name in another batch's export
 
 
 async def set_aside(rows: Any) -> Any:
@@ -136,7 +137,7 @@ class TemplatedRows:
     ) -> RowInput | OpsError:
         """The row with what it attaches, or the fault of a file that cannot be read."""
         try:
-            files, images = self._files.paths(row)
+            files, images = self._files.paths(row, reading.original)
         except InvalidInputError as error:
             raise self._naming_the_column(row, error) from None
         reading.on_files([each.path for each in files + images if isinstance(each, NamedFile)])

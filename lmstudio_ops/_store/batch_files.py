@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from lmstudio_ops._store.codec import pack, unpack
 from lmstudio_ops._store.connection import Tx
@@ -57,6 +58,26 @@ def note_export(db: Tx, number: int, path: StrPath) -> None:
 def exports(db: Tx, number: int | None) -> set[str]:
     sql = "SELECT path FROM batch_files WHERE batch = ? AND name = ?"
     return {os.fsdecode(path) for (path,) in db.all(sql, number, _EXPORT)}
+
+
+def exporter_of(db: Tx, path: bytes | None) -> int | None:
+    """The latest batch that has written this file."""
+    row = path and db.one(
+        "SELECT id FROM batches WHERE EXISTS (SELECT 1 FROM batch_files"
+        " WHERE batch = id AND name = ? AND path = ?) ORDER BY started DESC",
+        *(_EXPORT, path),
+    )
+    return int(row[0]) if row else None
+
+
+def attached_as(db: Tx, number: int | None, name: str) -> Path | None:
+    """The file that a relative path in a batch's export stands for, if it is still there."""
+    parts = Path(name).parts
+    if number is None or not parts:
+        return None
+    paths = (Path(os.fsdecode(path)) for path in paths_named(db, number, parts[-1]))
+    found = [path for path in paths if path.parts[-len(parts) :] == parts and path.exists()]
+    return min(found, key=lambda path: len(path.parts), default=None)
 
 
 def _folded(name: str) -> bytes:

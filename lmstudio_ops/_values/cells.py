@@ -5,9 +5,10 @@ from __future__ import annotations
 import base64
 import importlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -55,6 +56,11 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
     @classmethod
     def of_times(cls, unit: str, zone: str | None) -> ColumnType:
         return cls(f"datetime64[{unit}, {zone}]" if zone else f"datetime64[{unit}]")
+
+    def holds(self, cells: Iterable[Any]) -> bool:
+        """False if a text is none of its categories, as a part of a long one is."""
+        texts = {cell for cell in cells if isinstance(cell, str)} if self.categories else set()
+        return not texts or texts <= set(map(str, self.categories or ()))
 
 
 class FrameLayout(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -130,6 +136,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "float": float,
     "Decimal": Decimal,
     "UUID": UUID,
+    "Path": Path,
     "date": date.fromisoformat,
     "time": time.fromisoformat,
     "datetime": datetime.fromisoformat,

@@ -1,9 +1,12 @@
 import datetime
 import sys
 from decimal import Decimal
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 import xlwt
@@ -183,3 +186,82 @@ def test_a_parquet_column_has_a_type_that_suits_all_its_rows(lm, run, tmp_path, 
 
     assert frame["at"].tolist() == list(times)
     assert (frame["n"].tolist(), frame["x"].tolist()) == ([str(2**60 + 1), "0.5"], [1, 0.5])
+
+
+def test_the_0_that_stands_for_a_formulas_result_is_not_taken_for_one(taken, tmp_path):
+    def saved(*results):
+        with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write(0, 0, "text")
+            for line, result in enumerate(results, 1):
+                sheet.write_formula(line, 0, "=B1", None, result)
+        return tmp_path / "a.xlsx"
+
+    assert taken(saved(0, 5)) == [{"text": 0}, {"text": 5}]
+    with pytest.raises(ops.InvalidInputError, match=r"cell A2 .* no saved result"):
+        taken(saved(0, 0))
+
+
+def test_a_blank_cell_leaves_its_column_its_type(lm, run, tmp_path):
+    path = save(tmp_path / "a.xlsx", {"Data": [["text", "age"], ["a", 30], ["b", None]]})
+    written = lm.batches.export(run(path), tmp_path / "a.parquet")
+
+    assert pq.read_table(written)["age"].to_pylist() == [30, None]
+
+
+def test_numbers_from_parquet_keep_their_types_and_their_digits(lm, run, tmp_path):
+    columns = {"text": ([0.1], "float32"), "none": ([None], "int16"), "id": ([2**63], "uint64")}
+    given = pa.table({name: pa.array(*column) for name, column in columns.items()})
+    pq.write_table(given, tmp_path / "a.parquet")
+    batch = run(tmp_path / "a.parquet")
+    written = pq.read_table(lm.batches.export(batch, tmp_path / "b.parquet"))
+
+    assert [result.answer for result in lm.batches.results(batch)] == ["0.1"]
+    assert written.select(list(columns)) == given
+
+
+def test_the_parts_of_a_category_are_kept(lm, run, tmp_path):
+    batch = run(pd.DataFrame({"text": pd.Categorical(["word " * 50])}), split=20)
+    written = pq.read_table(lm.batches.export(batch, tmp_path / "a.parquet"))
+
+    assert "".join(written["text"].to_pylist()) == "word " * 50
+    assert "".join(ops.to_frame(lm.batches.results(batch))["text"]) == "word " * 50
+
+
+def test_a_gap_in_one_column_moves_no_answer(lm, run, tmp_path):
+    frame = pd.DataFrame({"text": ["a", None, "c"]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+
+    for rows in (tmp_path / "a.csv", frame["text"], ["a", None, "c"]):
+        results = [(result.status, result.output) for result in lm.batches.results(run(rows))]
+        assert results == [("done", "A"), ("skipped", None), ("done", "C")]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index([Path("p"), Path("q")]),
+        pd.MultiIndex.from_arrays([[1, 1], [2, 3]], names=["key", "key"]),
+    ],
+)
+def test_an_index_of_paths_or_with_a_name_twice_comes_back(lm, run, index):
+    frame = ops.to_frame(lm.batches.results(run(pd.DataFrame({"text": ["a", "b"]}, index))))
+
+    assert frame.index.identical(index)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Fast\n\nGreat\n\nText\n\nToo slow\n", "the template's fields are on line 5"),
+        ("太好了,谢谢\n不好,退货\n", "If each line is one text, put text above them"),
+    ],
+)
+def test_a_list_that_could_be_a_table_loses_no_line(taken, tmp_path, text, cause):
+    path = tmp_path / "a.txt"
+    path.write_text(text, "utf-8")
+    with pytest.raises(ops.InvalidInputError, match=cause):
+        taken(path)
+
+    path.write_text("text\n" + text, "utf-8")
+    assert [row["text"] for row in taken(path)] == list(filter(None, text.splitlines()))

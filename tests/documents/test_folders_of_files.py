@@ -206,3 +206,26 @@ def test_strings_that_are_all_paths_get_a_warning(lm, docs, caplog):
 
     assert ("only the names" in warning, caplog.messages) == (True, [warning])
     assert lm.batches.plan("Sum up {text}", [*paths, "Hello"], model="m").warnings == ()
+
+
+def test_two_folders_with_one_name_in_each_are_told_apart(lm, here):
+    for year in ("2023", "2024"):
+        (here / year).mkdir()
+        (here / year / "report.txt").write_text("Fine.")
+
+    answer = lm.chat("Go.", model="m", files=["2023", "2024"]).answer
+
+    assert '"2023/report.txt"' in answer
+    assert '"2024/report.txt"' in answer
+
+
+def test_an_export_as_rows_attaches_the_file_that_it_was_made_from(lm, here):
+    (here / "manual").mkdir()
+    (here / "manual/README.md").write_text("The one meant.")
+    (here / "README.md").write_text("A namesake.")
+    lm.batches.export(lm.batches.wait(lm.batches.start("Go.", "manual", model="m")), "out.csv")
+
+    again = lm.batches.wait(lm.batches.start("Again.", "out.csv", model="m"))
+
+    (result,) = lm.batches.results(again)
+    assert "The one meant." in result.answer
