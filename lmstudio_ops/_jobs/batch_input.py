@@ -178,6 +178,8 @@ class BatchReader:
             remember=remember,
         )
         self._toolboxes.require_runnable(prepared.request, prepared.objects, detach=new.detach)
+        if new.detach and new.output and prepared.request.local.schema_class:
+            raise outputs.lacks_class()
         given = _batch_input(new, prepared, rows.names)
         source = RowSource(await set_aside(new.rows), new.encoding, new.sheet)
         if not new.split:

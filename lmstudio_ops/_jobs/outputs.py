@@ -16,13 +16,14 @@ from msgspec.structs import replace
 from lmstudio_ops._background import as_ours
 from lmstudio_ops._inputs.export import check_target, replacing
 from lmstudio_ops._inputs.files import to_path
-from lmstudio_ops._store import attempts, outputs, steps
+from lmstudio_ops._predict.local_objects import class_of
+from lmstudio_ops._store import attempts, batch_specs, outputs, steps
 from lmstudio_ops._store.attempts import Job, JobResult
 from lmstudio_ops._store.connection import Tx
 from lmstudio_ops._store.database import Database
 from lmstudio_ops._values.errors import BusyError, InvalidInputError, OpsError, StoreError, restated
 from lmstudio_ops._values.failures import Failure
-from lmstudio_ops._values.wording import option
+from lmstudio_ops._values.wording import call, option
 
 
 def output_path(given: object) -> Path | None:
@@ -40,6 +41,15 @@ def require_free(db: Tx, path: Path, batch: int | None = None) -> None:
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InvalidInputError(f"{path!s:.300} cannot be written.", "Check its folder.")
     check_target(path, partial(_foreign, outputs.written_by(db, "batch", batch)))
+
+
+def lacks_class() -> OpsError:
+    return InvalidInputError(
+        "The worker lacks the schema's class, and would write " + option("output") + " without "
+        "its defaults, converters and validators.",
+        "Leave out " + option("output") + " and use " + call("batches.export") + " after the wait, "
+        "or give a JSON Schema.",
+    )
 
 
 async def write_for_task(db: Database, job: Job, result: JobResult) -> JobResult:
@@ -67,6 +77,9 @@ async def write_for_batch(db: Database, number: int) -> None:
 
     def write(tx: Tx, unwanted: threading.Event) -> None:
         path = Path(os.fsdecode(due[0]))
+        request = tx.transact(False, batch_specs.get, number).request
+        if request.local.schema_class and class_of(request) is None:
+            raise lacks_class()
         with _writing(tx, due[0], "batch", number) as file:
             tx.transact(False, exporting.write, number, file, path, None, due[1], unwanted)
 

@@ -12,7 +12,7 @@ from lmstudio_ops._predict import probes
 from lmstudio_ops._predict.embedding import Embedder
 from lmstudio_ops._predict.rounds import Rounds
 from lmstudio_ops._scheduling.inventory import Inventory
-from lmstudio_ops._scheduling.loader import settings_of
+from lmstudio_ops._scheduling.loader import OUR_OWN_CONTEXT, settings_of
 from lmstudio_ops._scheduling.scheduler import Scheduler
 from lmstudio_ops._scheduling.tickets import LeaseRequest
 from lmstudio_ops._store.attempts import Job
@@ -123,3 +123,7 @@ class WorkModels:
             return
         if known is None or (instance.context_length or 0) >= (known.context_length or 0):
             self._instances[key], self._settings[key] = instance, settings_of(instance)
+            state = self._inventory.known
+            load = state and state.ours.get(instance.id)
+            if load and load.has_our_ttl and load.swappable and load.may_grow:
+                self._settings[key][OUR_OWN_CONTEXT] = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 from lmstudio_ops._store.attempts import Piece
 from lmstudio_ops._values.events import (
@@ -13,6 +14,14 @@ from lmstudio_ops._values.events import (
     TextDelta,
 )
 from lmstudio_ops._values.replies import Phase, Reply, ToolCall
+
+
+class Mark(NamedTuple):
+    """How many pieces an answer had when one of its rounds began."""
+
+    answer: int
+    reasoning: int
+    is_after_call: bool
 
 
 class AnswerBuffer:
@@ -111,6 +120,15 @@ class AnswerBuffer:
         self._restarted = True
         self.phase = "queued"
         self._mark_changed()
+
+    def mark(self) -> Mark:
+        return Mark(len(self.answer), len(self.reasoning), self._after_call)
+
+    def rewind(self, mark: Mark) -> None:
+        """Drop the text that has come since, and keep the calls."""
+        answer, reasoning = self.answer[: mark.answer], self.reasoning[: mark.reasoning]
+        self.restart()
+        self.answer, self.reasoning, self._after_call = answer, reasoning, mark.is_after_call
 
     def take_back(self, start: int, thoughts: str, answer: str) -> None:
         """Put thoughts and an answer in the place of the answer's pieces from `start` on."""

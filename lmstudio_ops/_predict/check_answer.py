@@ -67,6 +67,9 @@ def check_answer(
         written = attrs.evolve(written, answer=written.answer.removesuffix(last) + unfenced(last))
         parsed = _parse_for(target.model, parse, unfenced(last))
     if not last.strip():
+        if written.reasoning and ending.is_at_stop_string:
+            cause = "One of the strings in " + option("stop") + " ended the model's thoughts."
+            raise BadAnswerError(cause, "Leave it out, or turn the model's reasoning off.")
         raise _empty(written, capped)
     fraction = used / context_length if used and context_length else None
     warnings = engines.ignored_options(target.model, target.instance, generation)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from lmstudio_ops._predict.local_objects import inside_a_tool
 from lmstudio_ops._scheduling import policy
 from lmstudio_ops._scheduling.inventory import Inventory
 from lmstudio_ops._scheduling.scheduler import Scheduler
@@ -22,9 +23,10 @@ from lmstudio_ops._values.errors import (
     UnreachableError,
     restated,
 )
-from lmstudio_ops._values.leases import Requirements, Workload
+from lmstudio_ops._values.leases import DIRECT, Requirements, Workload
 from lmstudio_ops._values.models import Instance
 from lmstudio_ops._values.requests import Request
+from lmstudio_ops._values.wording import call, option
 from lmstudio_ops._wire import faults, sdk_chat
 from lmstudio_ops._wire.connection import Wire
 from lmstudio_ops._wire.rounds import Target
@@ -67,6 +69,7 @@ class Room:
             cannot_restart=not can_restart,
             context_length=request.placement.context_length,
             reload=request.placement.reload,
+            is_nested=ticket.request.priority == DIRECT and inside_a_tool.get(),
         )
         self._counted: int | None = None  # the prompt's tokens, less its images
         self._is_growing = False  # the larger context that it asks for is our own idea
@@ -115,6 +118,16 @@ class Room:
         self._need = replace(self._need, answer_tokens=min(2 * written, room))
         return await self._grow(target, Workload(1, prompt_tokens, prompt_tokens), room)
 
+    def final(self, error: OpsError, target: Target, written: int) -> OpsError:
+        """The error of a request that cannot go again. Later ones learn from its length."""
+        if isinstance(error, faults.CrowdedError) and self.reserve_more(target.instance, written):
+            return ContextOverflowError(
+                "This request and others outgrew the context that they share.",
+                "Set " + option("max_output_tokens") + ", so that each has its room reserved.",
+                context_length=target.instance.context_length,
+            )
+        return self.explained(error, target) if isinstance(error, ContextOverflowError) else error
+
     def explained(self, error: ContextOverflowError, target: Target) -> OpsError:
         """An overflow, with the reason why there is no larger context."""
         error = faults.within_maximum(error, target.model, target.instance)
@@ -122,7 +135,12 @@ class Room:
             return error
         why = self._why_not_larger
         cause = error.cause + " A larger one could not be loaded. " + why.cause
-        return restated(error, cause=cause, advice=why.advice)
+        advice = why.advice
+        if isinstance(why, ModelInUseError):
+            advice = (
+                "Give that " + call("models.use") + " a larger " + option("context_length") + "."
+            )
+        return restated(error, cause=cause, advice=advice)
 
     async def _next_slot(self) -> Target:
         ticket, key = self._ticket, self._request.model

@@ -53,44 +53,41 @@ class Rounds:
         )
         can_restart = not (buffer.is_streamed or generation.can_act)
         room = self._new_room(ticket, request, lengths, can_restart=can_restart)
+        # Our own tools act between rounds, so a round that has run out of room can go again.
+        can_rewind = not (buffer.is_streamed or generation.integrations)
         while True:
             with self._demand.expecting(request.model, asker.priority):
                 target = await room.take_slot()
-            length_before = buffer.length
+            length_before, mark = buffer.length, buffer.mark()
             try:
                 result = await self._send(target, request, buffer)
             except OpsError as error:
-                await self._recover(ticket, room, target, error, buffer, length_before)
+                written = buffer.length - length_before
+                lacks_room = isinstance(error, ContextOverflowError | faults.BrokenOffError)
+                # A round that has given nothing can go again, whatever the earlier ones did.
+                if written and not (buffer.can_restart or (can_rewind and lacks_room)):
+                    self._inventory.forget()
+                    raise room.final(error, target, written) from None
+                await self._recover(ticket, room, target, error, written)
             else:
                 ticket.retries.note_success()
                 written = result.stats.output_tokens or 0
                 if result.stopped_by != "context":
                     lengths.append(written)
                     return result, target
-                can_go_again = buffer.can_restart or buffer.length == length_before
+                can_go_again = can_rewind or buffer.can_restart or buffer.length == length_before
                 tokens = result.stats.prompt_tokens
                 if not (can_go_again and await room.grow_after_overflow(target, tokens, written)):
                     raise room.explained(_full_context(result, target, buffer.began), target)
             if buffer.can_restart:
                 buffer.restart()
+            elif buffer.length > length_before:
+                buffer.rewind(mark)
 
     async def _recover(
-        self,
-        ticket: Ticket,
-        room: Room,
-        target: Target,
-        error: OpsError,
-        buffer: AnswerBuffer,
-        length_before: int,
+        self, ticket: Ticket, room: Room, target: Target, error: OpsError, written: int
     ) -> None:
         """Return if a round that has failed may go again, and else raise."""
-        # A round that has given nothing can go again, whatever the earlier ones did.
-        written = buffer.length - length_before
-        if written and not buffer.can_restart:
-            self._inventory.forget()
-            if isinstance(error, ContextOverflowError):
-                raise room.explained(error, target)
-            raise error
         if isinstance(error, faults.CrowdedError | faults.BrokenOffError):
             if room.reserve_more(target.instance, written):
                 return
@@ -120,11 +117,18 @@ class Rounds:
         labels.finish()
         text = "".join(buffer.answer[start:])
         parts = thoughts.split(text, thought_apart=events.thought)
-        if parts and _quotes_end_mark(request) and not await self._opens_thoughts(target, request):
+        was_cut_off = result.stopped_by == "cap" or result.is_at_stop_string
+        has_mark = bool(thoughts.END_MARK.search(text))
+        if (
+            not events.thought
+            and (has_mark or was_cut_off)
+            and await self._opens_thoughts(target, request)
+        ):
+            parts = thoughts.split_opened(text)
+        elif generation.schema is not None and has_mark:
+            parts = thoughts.split_before_json(text) or parts
+        elif parts and _quotes_end_mark(request):
             parts = None
-        was_cut_off = result.stopped_by == "cap" and not (events.thought or parts)
-        if was_cut_off and await self._opens_thoughts(target, request):
-            parts = text, ""
         if parts:
             buffer.take_back(start, *parts)
         return result

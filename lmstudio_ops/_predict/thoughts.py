@@ -94,3 +94,15 @@ def split(text: str, *, thought_apart: bool) -> tuple[str, str] | None:
         if not (ends_line or joins_words):
             return None
     return thoughts.strip(), _BLANK_LINES.sub("", after)
+
+
+def split_opened(text: str) -> tuple[str, str]:
+    """The thoughts and any answer, of a text that is known to begin with thoughts."""
+    thoughts, *answer = END_MARK.split(text, maxsplit=1)
+    return thoughts.lstrip().removeprefix(_OPENING).strip(), _BLANK_LINES.sub("", "".join(answer))
+
+
+def split_before_json(text: str) -> tuple[str, str] | None:
+    """Under a schema, whatever leads up to a mark and JSON is thoughts."""
+    thoughts, answer = split_opened(text)
+    return (thoughts, answer) if is_json(answer) and not is_json(text) else None

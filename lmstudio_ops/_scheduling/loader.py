@@ -39,6 +39,8 @@ from lmstudio_ops._wire.faults import IdentifierTakenError
 T = TypeVar("T")
 
 IDLE_TTL_SECONDS = 900
+OUR_OWN_CONTEXT = "is_sized"  # marks remembered settings whose context the library chose
+_KEPT_IN_A_RELOAD = {"identifier", "context_length"}
 _REFUSED_SECONDS = 60
 _CANCELLED_LOAD_SECONDS = 10  # for the server to let go of its id
 
@@ -175,11 +177,14 @@ class Loader:
         if decision.replaces:
             old = await self._inventory.with_settings(state, decision.replaces)
         if old and request.load_options is None:
-            # A reload changes the context and nothing else, not even whose instance it is.
+            # A reload changes the context, and not whose instance it is.
+            as_it_was = _as_it_was(model, old, state)
             options = settings_of(old)
+            if as_it_was.has_our_ttl:  # which takes the defaults that were saved since, too
+                saved = await self._db.read(stored.defaults, need.model)
+                options |= {name: saved[name] for name in saved.keys() - _KEPT_IN_A_RELOAD}
             if (need.context_length or 0) > options.get("context_length", 0):
                 options["context_length"] = need.context_length
-            as_it_was = _as_it_was(model, old, state)
             return attrs.evolve(as_it_was, options=options, replaced=old, before=as_it_was)
         plan = await self._new_plan(model, need, request)
         options = plan.options
@@ -202,7 +207,9 @@ class Loader:
             )
         # A model that has vanished under its work, or under `models.use`, returns as it was.
         held = await self._db.read(leases.held_settings, need.model)
-        usual = request.usual_settings() or held
+        usual = dict(request.usual_settings() or held)
+        if usual.pop(OUR_OWN_CONTEXT, False):  # it is chosen anew, for today's work and memory
+            usual.pop("context_length", None)
         options = {"ttl": IDLE_TTL_SECONDS} | saved | usual
         wanted = [each.get("context_length") or 0 for each in (saved, usual)]
         context_length: int | None = max(need.context_length or 0, *wanted)

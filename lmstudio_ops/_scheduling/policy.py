@@ -139,7 +139,7 @@ class _Planner:
         self.given = given
         self.running: defaultdict[str, list[Requirements]] = defaultdict(list)
         self.holders: defaultdict[str, list[Lease]] = defaultdict(list)
-        self.parked: set[str] = set()
+        self.parked: defaultdict[str, set[str]] = defaultdict(set)  # the owners, by instance
         self.closed: set[str] = set()  # instances that take no more requests
         self.loading: set[str] = set()
         self.wanted = dict(given.expected)
@@ -156,7 +156,7 @@ class _Planner:
         elif lease.state == "parked":
             # Not for ever: the tool that it waits for may itself be waiting for this memory.
             if self.given.now - lease.since < TURN_SECONDS[DIRECT]:
-                self.parked.add(instance)
+                self.parked[instance].add(lease.owner)
         elif lease.state == "waiting":
             self.wanted[model] = min(lease.priority, self.wanted.get(model, ROW))
         elif lease.state in ("loading", "unloading"):
@@ -195,7 +195,7 @@ class _Planner:
             if resident.id in self.closed:
                 continue
             if not lease.need.slot:
-                self.parked.add(resident.id)
+                self.parked[resident.id].add("")
                 return Run(resident.id)
             running = self.running[resident.id]
             if len(running) < resident.parallel and _fit_together([*running, lease.need], resident):
@@ -222,7 +222,7 @@ class _Planner:
             return Wait("waiting for memory") if self._may_wait(lease) else Refuse("memory")
         victims = []
         yielding = [r for r in movable if self._yields(r, lease)]
-        for resident in sorted(yielding, key=lambda r: (self._busy(r), r.loaded_at)):
+        for resident in sorted(yielding, key=lambda r: (self._busy(r, lease), r.loaded_at)):
             if self._is_in_the_way(resident, need, others):
                 victims.append(resident)
                 others.remove(resident)
@@ -238,7 +238,7 @@ class _Planner:
             victims.append(old)
         self.memory_taken = True
         self.closed.update(resident.id for resident in victims)
-        if any(map(self._busy, victims)):
+        if any(self._busy(resident, lease) for resident in victims):
             return Wait()
         self.loading.add(need.model)
         return Load(tuple(resident.id for resident in victims), old.id if old else None)
@@ -293,6 +293,9 @@ class _Planner:
     def _may_wait(self, lease: Lease) -> bool:
         return self.given.now < lease.need.waits_until
 
-    def _busy(self, resident: Resident) -> bool:
-        in_use = self.running[resident.id] or self.holders[resident.id]
-        return bool(in_use) or resident.id in self.parked or resident.busy_elsewhere
+    def _busy(self, resident: Resident, asker: Lease) -> bool:
+        parked = self.parked[resident.id]
+        if asker.need.is_nested:
+            parked = parked - {asker.owner}
+        in_use = self.running[resident.id] or self.holders[resident.id] or parked
+        return bool(in_use) or resident.busy_elsewhere

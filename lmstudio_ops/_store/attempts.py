@@ -12,7 +12,15 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from lmstudio_ops._store import batch_counts, batch_files, batch_specs, batches, ownership, sessions
+from lmstudio_ops._store import (
+    batch_counts,
+    batch_files,
+    batch_settings,
+    batch_specs,
+    batches,
+    ownership,
+    sessions,
+)
 from lmstudio_ops._store.codec import decode, encode, public_id, unpack, unpack_row
 from lmstudio_ops._store.connection import Tx
 from lmstudio_ops._store.queues import EQUALITY
@@ -26,7 +34,6 @@ from lmstudio_ops._values.wording import keyword, sentences
 Lane: TypeAlias = str | int
 """A line of work that runs in order: a model's single tasks, or the rows of a batch."""
 
-_SettingsByModelAndHost: TypeAlias = dict[str, dict[str, dict[str, Any]]]
 _OPEN_TASKS = ownership.OPEN["tasks"]
 # A row that was read before its batch's spec changed does not begin, but one that has begun ends.
 _CURRENT = """finished IS NULL AND (batch IS NULL OR (
@@ -247,15 +254,8 @@ def with_advice_to_split(job: Job, failure: Failure) -> Failure:
 
 
 def store_settings(db: Tx, job: Job, result: JobResult) -> None:
-    if not result.settings:
-        return
-    settings = _settings(db.one("SELECT settings FROM batches WHERE id = ?", job.batch)[0])
-    settings.setdefault(job.request.model, {})[result.host] = result.settings
-    db.run("UPDATE batches SET settings = ? WHERE id = ?", encode(settings), job.batch)
-
-
-def _settings(stored: bytes | None) -> _SettingsByModelAndHost:
-    return decode(stored, _SettingsByModelAndHost) if stored else {}
+    if result.settings and job.batch is not None:
+        batch_settings.note(db, job.batch, job.request.model, result.host, result.settings)
 
 
 def _update(db: Tx, job: Job, changes: str, *values: Any) -> bool:
@@ -310,7 +310,7 @@ def _read_row(db: Tx, batch: int, number: int) -> Job:
         hosts=spec.hosts,
         has_worked=done > 0,
         starts_clock=not is_timed,
-        settings=_settings(settings).get(model, {}),
+        settings=batch_settings.decoded(settings).get(model, {}),
         size=size,
         prefix=prefix or b"",
         digest=digest if spec.shares_answers(request.generation) else None,

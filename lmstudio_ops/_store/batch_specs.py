@@ -58,6 +58,10 @@ class Spec(msgspec.Struct, frozen=True, omit_defaults=True):
             return False
         return generation.is_repeatable if self.dedupe is None else self.dedupe
 
+    def stops_sharing(self, before: Spec) -> bool:
+        """Whether the rows that took an equal row's answer are now to have their own."""
+        return self.dedupe != before.dedupe and not self.dedupe
+
     def has_other_placement(self, before: Spec, model: str) -> bool:
         """Whether a model's rows now ask for another context, in which they may not fail."""
         ours = self.requests[model].placement

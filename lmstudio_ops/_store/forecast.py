@@ -35,11 +35,9 @@ def forecast(db: Tx, staged: staging.Staged) -> Forecast:
     to_run, pace = asked.copy(), {}
     if number is not None:
         staged.count_repeats(db)
-        before = batch_specs.get(db, number)
         pace = batch_counts.seconds_per_row(db, number)
         for model in spec.requests:
-            stay_failed = not spec.has_other_placement(before, model)
-            to_run[model] -= reuse.count_served(db, staged, number, model, even_failed=stay_failed)
+            to_run[model] -= reuse.count_served(db, staged, number, model)
     unreadable, first_failure = _unasked(db, staged, to_run)
     eta_seconds = None
     if pace and all(model in pace for model in +to_run):

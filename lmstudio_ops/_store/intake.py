@@ -18,6 +18,7 @@ import attrs
 from lmstudio_ops._store import (
     batch_counts,
     batch_files,
+    batch_settings,
     batch_specs,
     batches,
     conversions,
@@ -151,11 +152,12 @@ class _Merge:
         ]
         if self.changed_tools:
             self.mended = row_failures.after_mending(db, self.number, self.changed_tools)
-        if spec.dedupe != before.dedupe and not spec.dedupe:
+        if spec.stops_sharing(before):
             duplicates.requeue_copies(db, self.number)
         for model in spec.requests:
             if spec.has_other_placement(before, model):
                 batches.requeue_failed(db, self.number, model, even_if_acted=False)
+                batch_settings.forget_model(db, self.number, model)
         other_specs = spec.request.generation.tools != before.request.generation.tools
         return other_specs or bool(self.changed_tools)
 

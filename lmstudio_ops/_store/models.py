@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from lmstudio_ops._store import leases
+from lmstudio_ops._store import batch_settings, leases
 from lmstudio_ops._store.codec import decode, encode
 from lmstudio_ops._store.connection import Tx
 
@@ -61,6 +61,7 @@ def set_defaults(db: Tx, model: str, options: dict[str, Any], replace: bool) -> 
     """Add to the saved options, or replace them, and give them all."""
     saved = options if replace else defaults(db, model) | options
     clear_defaults(db, model)
+    batch_settings.give_way(db, model, options)
     if saved:
         db.run("INSERT INTO defaults VALUES (?, ?, ?)", db.server, model, encode(saved))
     return saved

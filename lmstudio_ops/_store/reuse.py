@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from lmstudio_ops._store import batch_specs
 from lmstudio_ops._store.connection import Tx
 from lmstudio_ops._store.staging import FOR_MODEL, Staged
 
@@ -36,10 +37,13 @@ def adopt(db: Tx, staged: Staged, step: dict[str, Any]) -> None:
         )
 
 
-def count_served(db: Tx, staged: Staged, number: int, model: str, *, even_failed: bool) -> int:
+def count_served(db: Tx, staged: Staged, number: int, model: str) -> int:
     """How many staged rows have a result from this model."""
     own = f"{_SAME_ROW.format(salt=staged.salts[model])} AND {_ENDED}"
-    also = "1" if even_failed else "t.status = 'done'"
+    spec, before = staged.given.spec, batch_specs.get(db, number)
+    also = "t.status = 'done'" if spec.has_other_placement(before, model) else "1"
+    if spec.stops_sharing(before):
+        also += " AND NOT t.copied"
     exists = " OR ".join(
         f"EXISTS (SELECT 1 FROM {_RESULTS} WHERE {serves} AND {also})"
         for serves in (own, *_other_results(staged, model))

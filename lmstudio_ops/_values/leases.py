@@ -61,6 +61,7 @@ class Requirements(msgspec.Struct, frozen=True, omit_defaults=True):
     only_instance: bool = False  # no other than `instance` will do
     footprint: Footprint | None = None  # of the instance that would be loaded for it
     alone: bool = False  # its load failed beside our other models, whatever the sizes say
+    is_nested: bool = False  # a tool asks, so the request that is parked on it is not waited for
     waits_until: float = 0  # the time up to which it queues for memory, in place of a refusal
 
     def room_for_answer(self, usual_tokens: int) -> int:

@@ -40,3 +40,7 @@ class RoundResult(msgspec.Struct, frozen=True):
     quantization: str | None = None  # of the model that answered
     as_written: str = ""  # with `requested`: the text with its thoughts and their tags
     tokens: tuple[Token, ...] = ()  # if their probabilities were asked for, and came
+
+    @property
+    def is_at_stop_string(self) -> bool:
+        return self.stats.stop_reason == "stopStringFound"

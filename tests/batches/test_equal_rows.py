@@ -161,3 +161,10 @@ def test_on_several_hosts(serve, connect):
     batch = run(connect(), temperature=0, hosts=[sim.url for sim in sims])
 
     assert (batch.done, sum(len(sim.prompts) for sim in sims)) == (30, 5)
+
+
+def test_a_plan_counts_the_copies_that_are_to_run_after_all(lm):
+    given = {"template": "{text}", "rows": ["same"] * 3, "model": "acme/a", "name": "n"}
+    lm.batches.wait(lm.batches.start(**given, dedupe=True))
+
+    assert lm.batches.plan(**given, dedupe=False).to_run == 2

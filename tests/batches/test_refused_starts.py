@@ -1,5 +1,6 @@
 """A call that is refused has changed nothing, and what a deleted job was given is let go of."""
 
+import dataclasses
 import functools
 import gc
 import weakref
@@ -134,3 +135,22 @@ def test_tools_are_released(sim, lm, work):
     del tool
 
     until(lambda: gc.collect() is not None and reference() is None, seconds=20)
+
+
+def test_the_worker_writes_no_output_for_a_class_that_it_lacks(serve, connect, tmp_path):
+    @dataclasses.dataclass
+    class Label:
+        text: str
+        count: int = 5
+
+    serve(script=lambda prompt: '{"text": "a"}' if prompt == "good" else "{}")
+    lm, path = connect(), tmp_path / "out.csv"
+    given = {"rows": ["good", "bad"], "model": "acme/a", "schema": Label, "output": path}
+    with pytest.raises(ops.InvalidInputError, match="lacks the schema's class"):
+        lm.batches.start("{text}", **given, detach=True)
+
+    batch = lm.batches.wait(lm.batches.start("{text}", **given))
+    written = path.read_bytes()
+    with pytest.raises(ops.JobFailedError, match="lacks the schema's class"):
+        lm.batches.wait(lm.batches.retry_failed(batch, detach=True))
+    assert path.read_bytes() == written

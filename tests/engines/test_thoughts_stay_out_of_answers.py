@@ -139,3 +139,19 @@ def test_a_tool_round_goes_back_with_its_thoughts_and_a_later_turn_without(serve
         "<think>Hm.</think>Wait.",
         "Wait.",
     ]
+
+
+def test_thoughts_that_a_stop_string_cuts_off_are_no_answer(serve, connect):
+    serve(SimModel("m", thoughts="prose"), script=label)
+
+    with pytest.raises(ops.BadAnswerError, match="ended the model's thoughts"):
+        connect().chat("x", model="m", stop=".")
+
+
+@pytest.mark.parametrize("schema", [None, {"type": "integer"}])
+@pytest.mark.parametrize("thought", ["No ```json fence.", "No <think> tag."])
+def test_thoughts_that_the_template_opened_may_say_anything(serve, connect, thought, schema):
+    serve(SimModel("m", thoughts="prose"), script=lambda _: Answer("7", reasoning=thought))
+    reply = connect().chat("x", model="m", schema=schema)
+
+    assert (reply.answer, reply.reasoning) == ("7", thought)

@@ -3,7 +3,9 @@
 import pytest
 
 import lmstudio_ops as ops
-from lmstudio_ops.testing import SimModel
+from lmstudio_ops._scheduling import policy
+from lmstudio_ops._values.leases import DIRECT
+from lmstudio_ops.testing import Answer, Scripted, SimModel
 from tests.support import until, words
 
 GB = 10**9
@@ -312,3 +314,77 @@ def test_a_stream_has_its_whole_cap_and_so_have_its_neighbours(serve, connect):
 
     assert len(list(stream)[-1].answer.split()) == 1900
     assert lm.batches.wait(batch).done == 4
+
+
+def test_rows_that_crowd_each_other_after_their_tools_ask_only_that_round_again(serve, connect):
+    calls = []
+
+    def look_up() -> str:
+        calls.append(1)
+        return prompt(600)
+
+    def script(request):
+        if request.tool_results:
+            return prompt(600, "cd")
+        return Answer("Wait.", tool_calls=[("look_up", {})])
+
+    sim = serve(model(tokens_per_second=2000), engine=Scripted(script, whole=True))
+    sim.load("m")
+    lm = connect()
+    batch = run(lm, list("abcdefgh"), tools=[look_up])
+
+    assert (batch.done, len(calls)) == (8, 8)
+    assert {row.answer for row in lm.batches.results(batch)} == {"Wait.\n\n" + prompt(600, "cd")}
+
+
+def test_a_tools_own_prompt_does_not_wait_for_the_request_that_called_it(
+    serve, connect, monkeypatch
+):
+    def script(request):
+        is_first = request.prompt == "go" and not request.tool_results
+        return Answer(tool_calls=[("ask", {})]) if is_first else "ok"
+
+    def ask() -> str:
+        return lm.chat(prompt(9000), model="m").answer
+
+    monkeypatch.setitem(policy.TURN_SECONDS, DIRECT, 3600)
+    serve(model(), engine=Scripted(script, whole=True))
+    lm = connect()
+    task = lm.tasks.wait(lm.tasks.start("go", model="m", tools=[ask]), timeout=30)
+
+    assert task.tool_calls[0].result == "ok"
+
+
+def test_inside_a_use_block_the_advice_is_to_give_that_more_context(serve, connect):
+    serve(model(), script=ok)
+    lm = connect()
+
+    with lm.models.use("m"), pytest.raises(ops.ContextOverflowError, match="Give that models"):
+        lm.chat(prompt(9000), model="m")
+
+
+def test_a_reload_of_ours_takes_the_defaults_that_were_saved_since(serve, connect):
+    serve(model(), script=ok)
+    lm = connect()
+    lm.chat("hi", model="m")
+    lm.models.set_defaults("m", parallel=8)
+    lm.chat(prompt(9000), model="m")
+
+    assert [instance.parallel for instance in lm.models.instances()] == [8]
+
+
+@pytest.mark.parametrize("change", ["we chose it", "defaults", "context_length"])
+def test_a_batch_does_not_insist_on_the_context_of_its_pilot(serve, connect, change):
+    serve(model(), script=ok)
+    lm = connect()
+    if change == "we chose it":
+        lm.chat(prompt(30_000), model="m")
+    else:
+        lm.models.load("m", context_length=32_768)
+    run(lm, list("abcd"), name="n", sample=2)
+    lm.models.unload(all=True)
+    if change == "defaults":
+        lm.models.set_defaults("m", context_length=4096)
+    run(lm, list("abcd"), name="n", context_length=4096 if change == "context_length" else None)
+
+    assert context(lm) == 4096
