@@ -34,6 +34,8 @@ _PHRASES = {
     "python": "",
     "allow a folder": HOW_TO_ALLOW,
     "attach as a row": "pass it in files, or ",
+    "commands": "have the user correct this MCP server's --command",
+    "go on in a folder": "To have it begin anew with a larger max_steps or max_minutes, use ",
     "instance": "instance_id",
     "session": "session_id",
     "token": "have the user set LM_API_TOKEN for this MCP server",

@@ -133,6 +133,8 @@ def start(
     )
     if output is not None:
         exporting.check_before_the_run(output, rows)
+        if "name" not in options:  # a name's own exports are no rows of it
+            exporting.require_no_row(output, rows)
         exporting.check_format(run, output, model, options.get("hosts"))
     with BATCH.starting(run):
         source = _source(run, rows)
@@ -171,6 +173,8 @@ def start_requests(
     """Check and queue an OpenAI Batch file, and print the batch's id."""
     if output is not None:
         exporting.check_before_the_run(output, source)
+        if output.lower().endswith(".npy"):
+            raise ops.InvalidInputError(".npy is for a batch of embeddings.", "Use .jsonl.")
     with BATCH.starting(run):
         batch = run.lm.batches.start_requests(
             _source(run, source), model=model, detach=True, **options

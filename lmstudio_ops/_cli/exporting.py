@@ -28,6 +28,15 @@ def check_before_the_run(output: str, rows: str) -> None:
         raise ops.InvalidInputError(f"--output {output} is the input.", "Write to another name.")
 
 
+def require_no_row(output: str, rows: str) -> None:
+    """Refuse an output that is in the folder whose files are the rows."""
+    if Path(output).is_file() and rows != "-" and not Path(rows).is_file():
+        files = map(os.path.realpath, ops.list_files(rows))
+        if os.path.realpath(output) in files:
+            cause = f"--output {output} is one of the input's files."
+            raise ops.InvalidInputError(cause, "Write to another folder, or delete it.")
+
+
 def check_format(run: Run, output: str, models: list[str], hosts: list[str] | None) -> None:
     """Have the library say, from a plan of one row, whether these models can have such a file."""
     if output != "-":

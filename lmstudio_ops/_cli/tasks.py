@@ -104,6 +104,8 @@ def start(
 
     With --wait it prints the answer.
     """
+    if options.get("output") == "-":
+        raise ops.InvalidInputError("--output takes a file.", "To print the result, use --wait.")
     text = read_prompt(run, prompt, messages)
     with TASK.starting(run):
         task = run.lm.tasks.start(

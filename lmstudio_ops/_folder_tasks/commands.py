@@ -15,7 +15,7 @@ from lmstudio_ops._folder_tasks.ignore_rules import repository_of
 from lmstudio_ops._folder_tasks.tree import Entry, is_installation
 from lmstudio_ops._values.errors import InvalidInputError, UnsupportedError
 from lmstudio_ops._values.folder_tasks import Commands, Progress
-from lmstudio_ops._values.wording import option
+from lmstudio_ops._values.wording import either, option, phrase
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _SHELL_OPERATOR = re.compile(r"[;|&]+|\d?[<>]+(&\d|/dev/null)?")
@@ -112,7 +112,9 @@ def _program(name: str, folder: Path, search: str) -> Path:
     if found is None:
         raise InvalidInputError(
             f"There is no program {name!r:.80}, in the folder's environment or on the PATH.",
-            "Install it, or correct " + option("commands") + ".",
+            "Install it, or "
+            + either("correct " + option("commands"), phrase("commands", "correct the command"))
+            + ".",
         )
     return Path(os.path.normpath(found))
 

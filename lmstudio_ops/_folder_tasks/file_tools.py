@@ -117,8 +117,8 @@ class Editor:
         """Replace old_text, which must occur exactly once in the file, by new_text."""
         name = self._tree.resolve(path)
         text, encoding = _text_of(self._tree, name)
-        if old_text not in text:
-            old_text = old_text.replace("\n", "\r\n")
+        spellings = (_with_line_ends_of(text, old_text), old_text, old_text.replace("\n", "\r\n"))
+        old_text = next((each for each in spellings if each in text), old_text)
         count = text.count(old_text) if old_text else 0
         if count == 0:
             advice = "Read the file again, and copy the text exactly, without line numbers."
@@ -143,7 +143,10 @@ class Editor:
         if not name:
             raise InvalidInputError("The path is empty.", "Name a file.")
         before = content_of(self._tree.root / name)
-        self._copy.put(name, Content(text.encode(encoding), bool(before and before.is_executable)))
+        data = text.encode(encoding)
+        if before and before.data.startswith(codecs.BOM_UTF16_BE) and encoding.lower() == "utf-16":
+            data = codecs.BOM_UTF16_BE + text.encode("utf-16-be")
+        self._copy.put(name, Content(data, bool(before and before.is_executable)))
 
 
 def _text_of(tree: Tree, name: str) -> tuple[str, str]:

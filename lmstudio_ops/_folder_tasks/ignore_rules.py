@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+
+class _Rule(NamedTuple):
+    """A line of a .gitignore. One that begins with "!" takes an earlier one back."""
+
+    pattern: re.Pattern[str]
+    ignores: bool
+    is_for_folders: bool
 
 
 def repository_of(folder: Path) -> Path | None:
@@ -36,11 +46,11 @@ class IgnoreRules:
         depth = len(path.parts) - len(self._top.parts)
         nearest_first = [(self._rules_in(each), each) for each in path.parents[:depth]]
         for rules, start in nearest_first + [(each, self._top) for each in self._general]:
-            if rules:
-                name = "/".join(path.parts[len(start.parts) :]) + ("/" if is_folder else "")
-                verdict = rules.check_file(name).include
-                if verdict is not None:
-                    return verdict
+            name = "/".join(path.parts[len(start.parts) :]) if rules else ""
+            for rule in reversed(rules):
+                found = rule.pattern.search(name) if is_folder or not rule.is_for_folders else None
+                if found and not found.lastindex:  # else it has matched only a folder above
+                    return rule.ignores
         return False
 
 
@@ -59,11 +69,13 @@ def _users_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
 
 
-def _read(file: Path) -> GitIgnoreSpec:
-    valid = []
+def _read(file: Path) -> list[_Rule]:
+    rules = []
     if os.path.isfile(file):  # noqa: PTH113 (Path's can raise)
         for line in file.read_text("utf-8-sig", "surrogateescape").splitlines():
+            is_for_folders = line.rstrip(" ").endswith("/")
             with suppress(ValueError):  # git passes over a line that makes no sense
-                GitIgnoreSpec.from_lines([line])
-                valid.append(line)
-    return GitIgnoreSpec.from_lines(valid)
+                parsed = GitIgnoreSpecPattern(line.rstrip(" ")[:-1] if is_for_folders else line)
+                if parsed.regex:
+                    rules.append(_Rule(parsed.regex, bool(parsed.include), is_for_folders))
+    return rules

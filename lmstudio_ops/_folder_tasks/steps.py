@@ -31,7 +31,7 @@ from lmstudio_ops._values.errors import (
 from lmstudio_ops._values.folder_tasks import FolderSpec, Progress, Step
 from lmstudio_ops._values.replies import Reply, ToolCall
 from lmstudio_ops._values.requests import Message, Outcome
-from lmstudio_ops._values.wording import call, option, sentences
+from lmstudio_ops._values.wording import call, option, phrase, sentences
 from lmstudio_ops._wire.rounds import RoundResult, Target
 
 WARNED_REPEATS, MOST_REPEATS = 3, 5
@@ -39,7 +39,12 @@ _MOST_UNREADABLE_CALLS = 3  # in a row
 _OWN_CONTEXT = 32_768  # up to which an instance of the library's is left to grow
 _LONGEST_PAGE_CHARACTERS = 24_000
 _TICK_SECONDS = 0.1
-_GO_ON = "What it has done so far is kept. To let it go on, use " + call("tasks.resume") + "."
+_GO_ON = (
+    "What it has done so far is kept. "
+    + phrase("go on in a folder", "To let it go on, use ")
+    + call("tasks.resume")
+    + "."
+)
 
 
 @attrs.frozen

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,6 +13,8 @@ from lmstudio_ops._inputs.folders import entries, has_hidden_flag, is_hidden
 from lmstudio_ops._values.errors import InvalidInputError
 
 MAX_FILES = 100_000
+# Control characters and line breaks, and bytes that are no Unicode.
+_UNWRITABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 class Entry(NamedTuple):
@@ -86,7 +89,7 @@ class Tree:
                 yield Entry(name, "file")
 
     def _shows(self, name: str, is_folder: bool) -> bool:
-        if is_hidden(name.rpartition("/")[2]) or not name.isprintable():
+        if is_hidden(name.rpartition("/")[2]) or _UNWRITABLE.search(name):
             return False
         if is_folder and (self._is_dependencies(name) or self.origin / name == self._store):
             return False

@@ -23,6 +23,7 @@ from lmstudio_ops._scheduling.inventory import Inventory
 from lmstudio_ops._scheduling.releases import until_released
 from lmstudio_ops._store import (
     batch_files,
+    batch_names,
     batch_specs,
     batches,
     forecast,
@@ -163,10 +164,12 @@ class BatchControl:
             await asyncio.sleep(0)
 
     def count_results(self, id: str, first: int, only: str | None) -> int:
-        return self._db.read_now(results.count, self._db.read_now(batches.find, id), first, only)
+        return self._db.read_now(
+            results.count, self._db.read_now(batch_names.find, id), first, only
+        )
 
     def first_results(self, id: str, first: int, only: str | None) -> list[BatchResult]:
-        number = self._db.read_now(batches.find, id)
+        number = self._db.read_now(batch_names.find, id)
         page = self._db.read_now(results.page, number, first, self._started.get(number), only)
         return class_checks.typed_results(page)
 

@@ -14,7 +14,7 @@ from lmstudio_ops._managers.jobs import Jobs
 from lmstudio_ops._managers.results import AsyncResults
 from lmstudio_ops._managers.state import id_of, listing, model_name
 from lmstudio_ops._managers.streams import AsyncStream
-from lmstudio_ops._store import batches, labels
+from lmstudio_ops._store import batch_names, labels
 from lmstudio_ops._values.base import Listing
 from lmstudio_ops._values.batches import Batch, BatchPlan, RowStatus
 from lmstudio_ops._values.checks import (
@@ -307,14 +307,15 @@ class AsyncBatches(Jobs[Batch]):
         Raises:
             BusyError: It is running.
         """
-        await self._runtime.batches.delete(await self._number(id))
+        number = await self._runtime.db.read(batch_names.find_own, id_of(id, "id", "batch"))
+        await self._runtime.batches.delete(number)
 
     async def _look(self, job: Batch | str, *, has_waiter: bool) -> tuple[Batch, Failure | None]:
         stored = await self._runtime.batches.get(await self._number(job), has_waiter=has_waiter)
         return stored.batch, stored.failure
 
     async def _number(self, batch: Batch | str) -> int:
-        return await self._runtime.db.read(batches.find, id_of(batch, "id", "batch"))
+        return await self._runtime.db.read(batch_names.find, id_of(batch, "id", "batch"))
 
 
 def _model_names(model: Any) -> Sequence[str]:

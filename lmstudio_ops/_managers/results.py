@@ -8,7 +8,7 @@ from typing import get_args
 
 from lmstudio_ops._managers.state import ClientState, id_of
 from lmstudio_ops._managers.streams import AsyncStream
-from lmstudio_ops._store import batches
+from lmstudio_ops._store import batch_names
 from lmstudio_ops._values.base import Value
 from lmstudio_ops._values.batches import Batch, BatchResult, RowStatus
 from lmstudio_ops._values.checks import check, check_optional, one_of, whole
@@ -55,7 +55,7 @@ class AsyncResults(AsyncStream[BatchResult]):
 
     async def _pages(self) -> AsyncGenerator[Sequence[BatchResult], None]:
         runtime, (id, first, status) = self._state.runtime, self._arguments()
-        found = runtime.batches.results(await runtime.db.read(batches.find, id), first, status)
+        found = runtime.batches.results(await runtime.db.read(batch_names.find, id), first, status)
         async with aclosing(found):
             async for page in found:
                 yield page

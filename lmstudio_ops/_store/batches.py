@@ -26,13 +26,12 @@ from lmstudio_ops._store.codec import (
     decode,
     decode_failure,
     encode,
-    number_of,
     public_id,
 )
 from lmstudio_ops._store.connection import Tx
 from lmstudio_ops._values.base import Wanted, moment
 from lmstudio_ops._values.batches import Batch
-from lmstudio_ops._values.errors import BusyError, NotFoundError, restated
+from lmstudio_ops._values.errors import BusyError, restated
 from lmstudio_ops._values.failures import Failure, error_fields
 from lmstudio_ops._values.leases import holder_name
 from lmstudio_ops._values.replies import UNFINISHED, Phase
@@ -60,16 +59,6 @@ class StoredBatch(NamedTuple):
     unchecked: bool  # some answers have yet to meet the schema's class
     owner: str | None
     is_orphan: bool  # it was running when its owner left
-
-
-def find(db: Tx, id_or_name: str) -> int:
-    named = projects.batch_named(db, id_or_name, anywhere=True)
-    if named is not None:
-        return named
-    try:
-        return number_of("batch", id_or_name)
-    except NotFoundError:
-        raise elsewhere.missing(db, "batch", id_or_name) from None
 
 
 def get(db: Tx, number: int) -> StoredBatch:

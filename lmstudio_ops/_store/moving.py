@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lmstudio_ops._store import batch_counts, batches, ownership, revival, row_failures, tasks
-from lmstudio_ops._store.codec import encode, public_id
+from lmstudio_ops._store.codec import encode, new_number, public_id
 from lmstudio_ops._store.connection import Tx
 from lmstudio_ops._values.errors import BusyError, NotFoundError
 from lmstudio_ops._values.leases import pid_of
@@ -87,6 +87,7 @@ def _move_batch(db: Tx, number: int, old: str) -> int:
         if has_same_input:
             _absorb(db, new, number)
             return int(new)
+        _copy_unused(db, new, number)
         column = "project_name" if name is None else "name"
         sql = f"UPDATE batches SET {column} = {column} || ? WHERE id = ?"
         db.run(sql, f" ({public_id('batch', number)})", number)
@@ -113,6 +114,26 @@ def _take_results(db: Tx, new: int, old: int) -> None:
     row_failures.recount(db, new)
     if db.one("SELECT status = 'running' FROM batches WHERE id = ?", new)[0]:
         batches.end_if_complete(db, new)
+
+
+def _copy_unused(db: Tx, new: int, old: int) -> None:
+    """Give a batch the results for rows that it lacks now, as a pilot does, and may get later."""
+    first = new_number(db, "tasks")
+    which = "model, kind, digest, occurrence, origin"
+    done = "FROM tasks WHERE batch = :old AND status = 'done'"
+    number = ":first + row_number() OVER (ORDER BY id)"
+    values = {"first": first, "new": new, "old": old}
+    db.execute(
+        f"INSERT OR IGNORE INTO tasks (id, batch, {which}, {_RESULT})"
+        f" SELECT {number}, :new, {which}, {_RESULT} {done}",
+        values,
+    )
+    db.execute(
+        f"INSERT INTO vectors SELECT copy, vector FROM (SELECT {number} AS copy, id {done})"
+        " JOIN vectors ON task = id WHERE copy IN (SELECT id FROM tasks WHERE id > :first)",
+        values,
+    )
+    db.run("UPDATE tasks SET copied = 1 WHERE id > ?", first)  # the old batch has their cost
 
 
 def _absorb(db: Tx, new: int, old: int) -> None:

@@ -39,12 +39,8 @@ def shown(db: Tx, rows: Iterable[tuple[int, bytes | None]]) -> Iterator[int]:
     return (number for number, folder in rows if shows(db, folder))
 
 
-def batch_named(db: Tx, name: str | None, *, anywhere: bool = False) -> int | None:
-    """The batch that a name means to this client.
-
-    Args:
-        anywhere: For a client without a project, which may read what any project has named.
-    """
+def batch_named(db: Tx, name: str | None) -> int | None:
+    """The batch that a name means to this client."""
     rows = db.all(
         "SELECT id, started_in, name IS NULL FROM batches WHERE server = ?1 AND name = ?2"
         " UNION ALL SELECT id, started_in, 1 FROM batches WHERE server = ?1 AND project_name = ?2"
@@ -56,11 +52,22 @@ def batch_named(db: Tx, name: str | None, *, anywhere: bool = False) -> int | No
     here = started_in(db)
     if db.project is None:
         found = [row for row in rows if not row[2] or _is_under(here, row[1])]
-        found += rows if anywhere else []
     else:
         found = [row for row in rows if row[2] and row[1] == here]
         found += [row for row in rows if shows(db, row[1])]
     return found[0][0] if found else None
+
+
+def named_by_others(db: Tx, name: str) -> list[tuple[int, bytes]]:
+    """The batches that projects have given a name, with their folders. A project sees none."""
+    sql = "SELECT id, started_in FROM batches WHERE server = ? AND project_name = ?"
+    return db.all(sql, db.server, name) if db.project is None else []
+
+
+def note_new_input(db: Tx, number: int) -> None:
+    """A script's name holds in every folder, so its batch is listed where its rows came from."""
+    sql = "UPDATE batches SET started_in = ? WHERE id = ? AND name NOT NULL AND started_in NOT NULL"
+    db.run(sql, started_in(db), number)
 
 
 def name_column(db: Tx) -> str:

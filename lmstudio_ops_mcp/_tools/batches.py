@@ -21,6 +21,7 @@ from lmstudio_ops_mcp._tools.shared import (
     next_step,
     without,
 )
+from lmstudio_ops_mcp._wording import ForAgent
 
 _LISTED = 20
 
@@ -122,6 +123,11 @@ async def batch_start(
     if prompt is not None and (files or rows_file or not retry_failed):
         batch = await call.waiting(start(prompt), "Reading the input")
     if retry_failed and name:
+        if batch is None:
+            given = options | {"prompt": prompt, "model": model, "sample": sample}
+            given |= {"files": files, "rows_file": rows_file, "split": split or None}
+            given["output"] = output and str(folders.for_output(output))
+            _refuse_changes(await batches.status(name), given)
         batch = await batches.retry_failed(batch or name, detach=True)
     if batch is None:
         raise ops.InvalidInputError("batch_start needs prompt.")
@@ -169,6 +175,23 @@ async def batch_cancel(call: Call, *, batch_id: BatchId) -> Data:
     return BATCH.of(await call.lm.batches.cancel(batch_id))
 
 
+def _refuse_changes(batch: ops.Batch, given: dict[str, Any]) -> None:
+    """A retry by name runs the batch as it was, so it must not seem to take other settings."""
+    own = {"prompt": batch.template, "model": batch.summary[0].model, "output": batch.output}
+    own |= batch.options
+    others = [
+        name
+        for name, value in given.items()
+        if value is not None
+        and (tuple(value) if isinstance(value, list) else value) != own.get(name)
+    ]
+    if others:
+        raise ops.InvalidInputError(
+            f"retry_failed runs the batch as it was, and not with another {', '.join(others)}.",
+            "To change that, pass all of its arguments again, with prompt and files or rows_file.",
+        )
+
+
 async def _named(batches: ops.AsyncBatches, name: str | None) -> ops.Batch | None:
     with suppress(ops.NotFoundError):
         return await batches.status(name) if name else None
@@ -176,9 +199,10 @@ async def _named(batches: ops.AsyncBatches, name: str | None) -> ops.Batch | Non
 
 
 async def _summary(batches: ops.AsyncBatches, batch: ops.Batch) -> Data:
-    with suppress(ops.BusyError):  # its rows are being stored
+    try:
         return {"failures": None} | await batch_rows.summary(batches, batch)
-    return {"failures": None}
+    except ops.BusyError as error:  # its rows are being stored, or another run has replaced them
+        return {"failures": None, "next": ForAgent().error(error.cause, error.advice)}
 
 
 def _progress(batch: ops.Batch) -> Progress:

@@ -1,6 +1,9 @@
 """Prompts that run in the background, in the shared worker."""
 
+import shlex
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -100,15 +103,16 @@ async def task_start(
     """
     if session_id is None:
         model = await call.model(model)
+    place = call.folders.resolve(folder) if folder else None
     starting = call.lm.tasks.start(
         prompt,
         model=model,
         session=session_id,
         new_session=session_id is None and folder is None,
         title=title if folder is None else None,
-        folder=folder and call.folders.resolve(folder),
+        folder=place,
         edit=edit,
-        commands=call.settings.commands if edit and folder else (),
+        commands=_offered(call.settings.commands, place) if edit and place else (),
         max_steps=max_steps,
         max_minutes=max_minutes,
         output=output and call.folders.for_output(output),
@@ -140,6 +144,12 @@ async def task_cancel(call: Call, *, task_id: TaskId) -> Data:
     """
     task = await call.lm.tasks.cancel(task_id)
     return TASK.of(task, next=None)
+
+
+def _offered(commands: Sequence[str], folder: Path) -> list[str]:
+    """The operator's commands, less the scripts of other projects."""
+    scripts = {each: shlex.split(each)[0] for each in commands if each.startswith("./")}
+    return [each for each in commands if (folder / scripts.get(each, "")).exists()]
 
 
 def _status(task: ops.Task) -> Data:

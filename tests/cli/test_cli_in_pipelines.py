@@ -177,3 +177,13 @@ def test_the_store_is_summed_up_moved_and_pruned(sim, lm, serve, cli):
     assert cli("store", "prune", "--older-than", "0s", "--dry-run").id == task.id
     assert cli("store", "prune", "--older-than", "0s", "--json").json["tasks"] == [task.id]
     assert cli("store", "usage").out == ""
+
+
+def test_an_output_that_the_job_cannot_have_is_refused_before_the_run(sim, cli, tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/sums.csv").write_text("earlier")
+
+    assert "input's files" in cli(*START, "Sum up.", "docs", "-o", "docs/sums.csv", code=2).err
+    assert "embeddings" in cli("batches", "start-requests", "a.jsonl", "-o", "a.npy", code=2).err
+    assert "--wait" in cli("tasks", "start", "Hi", "-m", "acme/a", "--output", "-", code=2).err
+    assert sim.prompts == []

@@ -2,6 +2,7 @@
 
 import os
 import random
+import subprocess
 
 import pytest
 
@@ -135,3 +136,34 @@ def test_a_folder_past_the_limit_is_refused_and_leaves_no_copy(lm, project, home
     with pytest.raises(ops.InvalidInputError, match="the limit is 2,147,483,648"):
         lm.tasks.start("Go.", model="acme/a", folder=project, edit=True)
     assert (lm.tasks.list(), contents(home / "copies")) == ([], {})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_an_edit_that_begins_with_a_line_break_keeps_the_files_form(work, tmp_path, encoding):
+    folder = make(tmp_path / "other", {"a.py": "\ufeffx = 1\r\ny = 2\r\n".encode(encoding)})
+    apply(folder, work(edit("a.py", "\ny = 2", "\ny = 3"), folder=folder, edit=True).patch)
+
+    assert contents(folder) == {"a.py": "\ufeffx = 1\r\ny = 3\r\n".encode(encoding)}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_files_are_those_that_git_would_add(work, tmp_path, seed):
+    lines = "* */ *.py *.log data data/ data/* data/** /src src/**/ **/b a.py data/a.py b/ ?.log"
+    names = ["a.py", "a.log", "会議\u3000メモ.txt", "b/a.py"]
+    files = {
+        f"{folder}{name}": "x" for folder in ("", "src/", "data/", "src/data/") for name in names
+    }
+    choose = random.Random(seed).choice
+    rules = [
+        ["*", "!*/", "!*.py"],
+        ["data/**", "!data/a.py"],
+        *([choose(["", "!"]) + choose(lines.split()) for _ in range(5)] for _ in range(12)),
+    ]
+    files |= {".gitignore": "\n".join(rules[seed]), "src/.gitignore": "\n".join(rules[-1][:2])}
+    folder = make(tmp_path / "other", files)
+    git(folder, "init")
+    added = subprocess.check_output(["git", "ls-files", "-zo", "--exclude-standard"], cwd=folder)
+
+    listed = work(("list_files", {}), folder=folder).tool_calls[0].result
+    wanted = {name for name in added.decode().split("\0") if name and ".gitignore" not in name}
+    assert set(listed.split("\n")) == (wanted or {"There are no files."})

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+import lmstudio_ops as ops
 from tests.folder_tasks.acting import make
 
 ASK = {"model": "acme/a", "prompt": "Go"}
@@ -96,3 +97,51 @@ def test_without_allow_no_hidden_file_is_read_even_by_name(sim, open_agent, fold
     assert "hidden" in agent.error("task_start", **ASK, folder="a/.ssh")
     assert sim.prompts == []
     assert "SECRET" in open_agent(allow=[str(folder)])("chat", **ASK, files=[".env"])["answer"]
+
+
+def test_a_name_deletes_no_other_projects_batch(agents, lm, tmp_path, monkeypatch):
+    _, theirs = (
+        agent("batch_start", **ASK, files=["a.txt"], name="n", wait_seconds=60) for agent in agents
+    )
+    with pytest.raises(ops.NotFoundError, match=theirs["batch_id"]):
+        lm.batches.status("n")
+
+    monkeypatch.chdir(tmp_path / "shop")
+    lm.batches.delete("n")
+    with pytest.raises(ops.NotFoundError, match="another project's"):
+        lm.batches.delete("n")
+    assert [batch.id for batch in lm.batches.list()] == [theirs["batch_id"]]
+
+
+def test_a_scripts_batch_is_listed_where_its_rows_came_from(agents, lm, tmp_path, monkeypatch):
+    for name in ("shop", "shop-2"):
+        monkeypatch.chdir(tmp_path / name)
+        lm.batches.wait(lm.batches.start("{text}", [name], model="acme/a", name="n"))
+
+    assert [len(agent("batch_status")["batches"]) for agent in agents] == [0, 1]
+
+
+def test_a_status_says_why_it_lacks_the_rows_of_another_run(agents, lm, tmp_path, monkeypatch):
+    agents[0]("batch_start", **ASK, files=["a.txt"], name="n", wait_seconds=60)
+    monkeypatch.chdir(tmp_path / "shop")
+    lm.batches.wait(lm.batches.start("{text}", ["other"], model="acme/a", name="n"))
+
+    assert "Another run has started" in agents[0]("batch_status", batch_id="n")["next"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"prompt": "Other"}, {"model": "nope"}, {"temperature": 0.5}, {"output": "a.csv"}]
+)
+def test_a_retry_by_name_drops_no_setting(agents, change):
+    same = ASK | {"name": "n", "stop": ["!"], "wait_seconds": 60}
+    agents[0]("batch_start", **same, files=["a.txt"])
+
+    assert agents[0]("batch_start", **same, retry_failed=True)["status"] == "done"
+    (name,) = change
+    assert f"another {name}" in agents[0].error("batch_start", **same | change, retry_failed=True)
+
+
+def test_a_script_that_only_another_project_has_blocks_no_task(sim, open_agent, folder):
+    agent = open_agent(settings={"commands": ("./check.sh",)})
+
+    assert agent("task_start", **ASK, folder=".", edit=True, wait_seconds=60)["status"] == "done"

@@ -161,3 +161,14 @@ def test_a_wrong_address_is_refused_with_those_that_have_work(old, new, connect)
     assert list(caught.value.near_matches) == [old.url]
     with pytest.raises(ops.InvalidInputError, match="own server"):
         lm.store.move(new.url)
+
+
+@pytest.mark.parametrize("model", [MODEL, "acme/e"])
+def test_after_a_pilot_at_the_new_address_the_full_run_repeats_nothing(old, new, connect, model):
+    before, lm = connect(old.url), connect(new.url)
+    wanted = [result.output for result in before.batches.results(run(before, model=model))]
+    lm.batches.wait(lm.batches.start("{text}", ROWS, model=model, name="night", sample=1))
+    lm.store.move(old.url)
+
+    assert lm.batches.plan("{text}", ROWS, model=model, name="night").to_run == 0
+    assert [result.output for result in lm.batches.results(run(lm, model=model))] == wanted
