@@ -75,6 +75,7 @@ class CommandRunner:
     def __init__(self, commands: Commands, place: Path, progress: Progress, reader: Reader) -> None:
         self._commands, self._place = commands, place
         self._progress, self._reader = progress, reader
+        self.latest = ""  # the command that last ran
 
     @property
     def allowed(self) -> str:
@@ -89,8 +90,9 @@ class CommandRunner:
         code, output = await sandbox.run(
             self._commands, [program, *words[1:]], self._place, self._reader.page_characters
         )
-        self._progress.exit_codes[shlex.join(words)] = code
-        self._progress.outdated.discard(shlex.join(words))
+        self.latest = shlex.join(words)
+        self._progress.exit_codes[self.latest] = code
+        self._progress.outdated.discard(self.latest)
         return f"Exit code {code}\n{output}"
 
 

@@ -78,7 +78,8 @@ class WorkingCopy:
             remove(earlier)
         self.place = Path(tempfile.mkdtemp(prefix="run-", dir=place))
         self.base = Tree(place / "base", origin, store)
-        shutil.copytree(self.base.root, self.place / "work", symlinks=True)
+        self._as_copied: dict[Path, tuple[int, ...]] = {}
+        shutil.copytree(self.base.root, self.place / "work", True, copy_function=self._copy_file)
         self.tree = Tree(self.place / "work", origin, store)
         self.edits: Edits = {}
         for name in sorted(edits, key=lambda name: edits[name] is not None):
@@ -92,8 +93,8 @@ class WorkingCopy:
         if content is None:
             path.unlink()
         else:
-            with suppress(OSError):  # a folder whose files were all deleted
-                path.rmdir()
+            if path.is_dir() and not any(files for _, _, files in os.walk(path)):
+                shutil.rmtree(path)  # a folder whose files were all deleted
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content.data)
             path.chmod(0o755 if content.is_executable else 0o644)
@@ -125,15 +126,24 @@ class WorkingCopy:
                 del edits[name]
         self.edits = edits
 
+    def _copy_file(self, source: str, target: str) -> None:
+        shutil.copy2(source, target)
+        self._as_copied[Path(target)] = _signature(Path(target))
+
     def _looks_changed(self, name: str) -> bool:
-        old, new = ((tree.root / name).stat() for tree in (self.base, self.tree))
-        is_same = (old.st_size, old.st_mode) == (new.st_size, new.st_mode)
-        return not is_same or abs(old.st_mtime - new.st_mtime) > 1e-3
+        path = self.tree.root / name
+        return self._as_copied.get(path) != _signature(path)
 
     def _can_be_patched(self, name: str) -> bool:
         """`git apply` writes through no link, and the user's folder may have some that we lack."""
         path = self.tree.origin / name
         return os.path.realpath(path) == str(path)
+
+
+def _signature(path: Path) -> tuple[int, ...]:
+    """A file that is moved here may bring the same size and time, but not all of this."""
+    facts = path.stat()
+    return facts.st_ino, facts.st_ctime_ns, facts.st_mtime_ns, facts.st_size, facts.st_mode
 
 
 def content_of(path: Path) -> Content | None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from lmstudio_ops._background import stop
 from lmstudio_ops._folder_tasks.history import History
-from lmstudio_ops._folder_tasks.workspace import EDITING, Workspace
+from lmstudio_ops._folder_tasks.workspace import Workspace
 from lmstudio_ops._predict.answer_buffer import AnswerBuffer
 from lmstudio_ops._predict.local_objects import LocalObjects
 from lmstudio_ops._predict.predictor import checked_reply
@@ -141,17 +141,16 @@ class _Run:
         said = Message("assistant", "".join(self.buffer.answer), as_written=ending.as_written)
         self.buffer.restart()
         self.buffer.set_phase("calling tools")
-        earlier = list(self.steps[self.progress.first_step :])
-        number = len(self.steps)
+        step = Step(said, ending.stats.output_tokens or 0, ending.stats.prompt_tokens or 0)
+        earlier, number = self.steps[self.progress.first_step :], len(self.steps)
         for requested in ending.requested:
             made, edited = await self.workspace.call(requested)
-            calls = [each for step in earlier for each in step.message.tool_calls]
-            repeats = _repeats(made, [*calls, *said.tool_calls])
+            repeats = _repeats(made, [*earlier, step])
             if repeats >= WARNED_REPEATS:
                 note = f"\n[You have now made this call {repeats} times. Do something else.]"
                 made = attrs.evolve(made, result=f"{made.result}{note}")
             said = replace(said, tool_calls=(*said.tool_calls, made))
-            step = Step(said, ending.stats.output_tokens or 0, ending.stats.prompt_tokens or 0)
+            step = replace(step, message=said, edits=(*step.edits, edited is not None))
             self.steps[number:] = [step]
             arguments = self.job, number, step, self.progress, edited
             if not await self.work.db.write_with_retry(stored.save, *arguments):
@@ -178,13 +177,16 @@ class _Run:
         return attrs.evolve(reply, warning=sentences(outdated, reply.warning or ""))
 
 
-def _repeats(made: ToolCall, earlier: Sequence[ToolCall]) -> int:
+def _repeats(made: ToolCall, steps: Sequence[Step]) -> int:
     """How often a call has been made since a different one last changed a file."""
     count = 1
-    for each in reversed(earlier):
+    calls = [
+        each for step in steps for each in zip(step.message.tool_calls, step.edits, strict=True)
+    ]
+    for each, has_edited in reversed(calls):
         if (each.name, each.arguments) == (made.name, made.arguments):
             count += 1
-        elif each.name in EDITING and not each.failed:
+        elif has_edited:
             break
     return count
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 from importlib.util import find_spec
 from pathlib import Path
@@ -77,6 +78,9 @@ def _heif(source: Path | str) -> Any:
 
 def _picture(image: Any, media_type: str, source: Path | str, page: int) -> Picture:
     image.draft(None, (_LONGEST_SIDE // 2, _LONGEST_SIDE // 2))
+    across, down = map(float, image.info.get("dpi") or (1, 1))
+    if down and 1.5 < across / down < 4:  # a fax, whose pixels are tall
+        image = image.resize((image.width, round(image.height * across / down)))
     image = _in_rgb(import_for(source, "PIL.ImageOps").exif_transpose(image), source)
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     if media_type not in _PHOTOS:
@@ -89,9 +93,9 @@ def _picture(image: Any, media_type: str, source: Path | str, page: int) -> Pict
 def _in_rgb(image: Any, source: Path | str) -> Any:
     """With 8 bits for each colour, and on white where it is transparent."""
     if image.mode.startswith(("I", "F")):  # a plain conversion would make all but the darkest white
-        image = image.convert("F")
-        scale = 255 / (image.getextrema()[1] or 1)
-        image = image.point(lambda value: value * scale).convert("L")
+        brightest = 65_535 if image.mode.startswith("I;16") else image.getextrema()[1]
+        scale = 255 / (brightest if 0 < brightest < math.inf else 1)
+        image = image.convert("F").point(lambda value: value * scale).convert("L")
     if image.has_transparency_data:
         white = import_for(source, "PIL.Image").new("RGBA", image.size, "white")
         white.alpha_composite(image.convert("RGBA"))

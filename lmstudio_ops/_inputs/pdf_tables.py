@@ -17,8 +17,9 @@ _POINTS_PER_CHARACTER = 5
 _LEAST_ROWS = 3
 _LONGEST_MARGIN_NOTE = 200  # characters
 # PDFium may take a power for a new line. Its place is held until the columns are found.
-_NUMBER, _NO_BREAK = re.compile(r"[0-9]+(\r\n)?[-0-9\u2212]*[0-9]"), "\ue000\ue000"
-_SIGN_OR_DIGIT = re.compile(r"[-0-9\u2212]")
+_NUMBER, _NO_BREAK = re.compile(r"[0-9]+(\r\n)?[-0-9\u2212\u2013]*[0-9]"), "\ue000\ue000"
+_SIGN_OR_DIGIT = re.compile(r"[-0-9\u2212\u2013]")
+_TICK_FONT = re.compile(r"dingbat|zadb|wingding|symbol", re.IGNORECASE)
 Letter: TypeAlias = dict[str, Any]
 
 
@@ -59,8 +60,15 @@ def _with_power(text_page: Any, number: re.Match[str]) -> str:
         end -= 1
     if end == number.end():
         return number[0]
-    base = number.string[number.start() : end].replace("\r\n", _NO_BREAK)
-    return base + raised(number.string[end : number.end()])
+    base = number.string[number.start() : end]
+    right = text_page.get_charbox(number.start() + len(base.rstrip()) - 1, loose=True)[2]
+    if not _is_close(text_page.get_charbox(end, loose=True)[0] - right, top - foot):
+        return number[0]
+    return base.replace("\r\n", _NO_BREAK) + raised(number.string[end : number.end()])
+
+
+def _is_close(gap: float, height: float) -> bool:
+    return abs(gap) < 0.2 * height
 
 
 def _is_raised(rise: float, height: float, usual_height: float) -> bool:
@@ -123,26 +131,48 @@ def with_ruled_tables(page: Any, boxes: Sequence[CheckBox], *, is_form: bool) ->
 
 
 def _raise_powers(letters: list[Letter]) -> None:
-    base = None
+    base, right = None, 0.0
     for letter in letters:
         if not _SIGN_OR_DIGIT.fullmatch(letter["text"]):
             base = None
-        elif base and _is_raised(letter["y0"] - base["y0"], letter["height"], base["height"]):
+        elif (
+            base
+            and _is_close(letter["x0"] - right, base["height"])
+            and _is_raised(letter["y0"] - base["y0"], letter["height"], base["height"])
+        ):
             letter.update(text=raised(letter["text"]), top=base["top"], bottom=base["bottom"])
         else:
             base = letter
+        right = letter["x1"]
 
 
 def _write_ticks(letters: list[Letter], boxes: Sequence[CheckBox], page: Any) -> None:
     """Put a mark in place of each box, on the line of the text that is nearest to it."""
-    for box in boxes:
-        top, bottom = page.height - box.top, page.height - box.bottom
-        _take_out(letters, partial(_is_in, cells=[(box.left, top, box.right, bottom)]))
+    places = [_as_shown(box, page) for box in boxes]
+    _take_out(letters, lambda letter: _is_tick(letter) and _is_in(letter, places))
+    for box, edges in zip(boxes, places, strict=True):
+        left, top, right, bottom = edges
         level = [letter for letter in letters if letter["top"] < bottom and letter["bottom"] > top]
-        mark = {"top": top, "bottom": bottom, "doctop": top, "size": bottom - top}
-        mark |= min(level, key=lambda letter: abs(letter["x0"] - box.left), default={})
-        mark |= {"x0": box.left, "x1": box.right, "upright": True, "matrix": (1, 0, 0, 1, 0, 0)}
+        mark: Letter = {"top": top, "bottom": bottom, "doctop": top, "size": bottom - top}
+        mark |= min(level, key=lambda letter: abs(letter["x0"] - left), default={})
+        if any(_is_in(letter, [edges]) for letter in level):  # a button with its label on it
+            left, right = left - (right - left) / 4, left - 2
+        mark |= {"x0": left, "x1": right, "upright": True, "matrix": (1, 0, 0, 1, 0, 0)}
         letters.append(mark | {"text": "[x]" if box.is_ticked else "[ ]"})
+
+
+def _as_shown(box: CheckBox, page: Any) -> tuple[float, float, float, float]:
+    """Its left, top, right and bottom from the upper left corner, once the page is turned."""
+    width, height = page.width, page.height
+    return {
+        90: (box.bottom, box.left, box.top, box.right),
+        180: (width - box.right, box.bottom, width - box.left, box.top),
+        270: (width - box.top, height - box.right, width - box.bottom, height - box.left),
+    }.get(page.rotation, (box.left, height - box.top, box.right, height - box.bottom))
+
+
+def _is_tick(letter: Letter) -> bool:
+    return bool(_TICK_FONT.search(letter["fontname"]))
 
 
 def _take_out(letters: list[Letter], is_wanted: Callable[[Letter], bool]) -> str:
@@ -183,6 +213,6 @@ def _is_grid(rows: list[list[str | None]]) -> bool:
     return has_few_merged and max(cell.count("\n") for cell in filled) < len(rows)
 
 
-def _is_in(part: Letter, cells: list[tuple[float, ...]]) -> bool:
+def _is_in(part: Letter, cells: Sequence[tuple[float, ...]]) -> bool:
     x, y = (part["x0"] + part["x1"]) / 2, (part["top"] + part["bottom"]) / 2
     return any(left <= x < right and top <= y < bottom for left, top, right, bottom in cells)

@@ -24,11 +24,15 @@ ATTACHING = ("files", "images")
 
 
 class FileRow(Row):
-    """A row that is one file. Its one cell has the file's relative path."""
+    """A row that is one file. Its one cell has the file's relative path.
 
-    def __init__(self, column: str, file: NamedFile) -> None:
+    Attributes:
+        is_among_documents: Other rows are no images, so the model need not have vision.
+    """
+
+    def __init__(self, column: str, file: NamedFile, *, is_among_documents: bool = True) -> None:
         super().__init__({column: file.name})
-        self.file = file
+        self.file, self.is_among_documents = file, is_among_documents
 
 
 class MayAttach(NamedTuple):
@@ -75,12 +79,12 @@ class RowFiles:
         return self._last[1]
 
     def paths(
-        self, row: Mapping[str, Any], original: Callable[[str], Path | None]
+        self, row: Mapping[str, Any], exported: Callable[[str], list[Path]]
     ) -> tuple[list[NamedFile], list[Any]]:
         """The row's files, and its images, of which some may be bytes or data URLs.
 
         Args:
-            original: The file behind a name, if the rows are another batch's export.
+            exported: The files behind a name, if the rows are another batch's export.
         """
         if isinstance(row, FileRow):
             file = row.file
@@ -91,7 +95,7 @@ class RowFiles:
         for column in self.columns(row):
             for name in _names_in(row[column], column):
                 if not (fold(column) == "images" and is_inline(name)):
-                    name = original(name) or to_path(name if name[0] == "~" else self._base / name)
+                    name = self._path_of(name, exported(name))
                     self._check(name)
                 given.append((fold(column), name))
         outside = base_for((each for _, each in given if isinstance(each, Path)), self._base)
@@ -99,6 +103,17 @@ class RowFiles:
         for kind, each in given:
             found[kind].append(named(each, outside, self._base) if isinstance(each, Path) else each)
         return found["files"], found["images"]
+
+    def _path_of(self, name: str, meant: list[Path]) -> Path:
+        """An export's paths start at its batch's folder, so a file beside it may be a namesake."""
+        path = to_path(name if name[0] == "~" else self._base / name)
+        if meant and _real(path) not in meant:
+            raise InvalidInputError(
+                f"The rows are a batch's export, in which {name!r:.100} was {meant[0]}.",
+                "Export it into the folder that its paths start at. "
+                "If the table is your own, save it under another name.",
+            )
+        return path
 
     def _check(self, path: Path) -> None:
         if self._folders is None:

@@ -161,6 +161,7 @@ class RowSource:
         only = fields[0] if len(fields) == 1 else "text"
         here = Path.cwd()
         base = base_for(_paths_among(self.rows))
+        has_documents = any(each.suffix.lower() not in _IMAGES for each in _paths_among(self.rows))
         self.are_all_paths = True
         for number, item in enumerate(items, 1):
             row = _plain(item, number)
@@ -169,7 +170,7 @@ class RowSource:
             if isinstance(row, Path):
                 column = "images" if row.suffix.lower() in _IMAGES else "files"
                 if not self._is_output(row):
-                    yield FileRow(column, named(row, base, here))
+                    yield FileRow(column, named(row, base, here), is_among_documents=has_documents)
             else:
                 yield {only: row} if isinstance(row, str) else row
 

@@ -36,6 +36,7 @@ def _on_slide(pptx: Any, slide: Any) -> Iterator[str]:
             yield from (run.text or "" for run in diagram.iter("{*}t") if len(run) == 0)
     notes = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
     if notes is not None and notes.text.strip():
+        _rewrite(pptx, slide.notes_slide.element)
         yield f"[Notes]\n{notes.text}"
 
 
@@ -44,13 +45,20 @@ def _rewrite(pptx: Any, root: Any) -> None:
     for newer in list(root.iterfind(".//{*}AlternateContent/{*}Choice")):  # as an equation's box is
         for shape in list(newer):
             newer.getparent().addprevious(shape)
+    for ink in list(root.iter("{*}contentPart")):
+        ink.getparent().remove(ink)
     for equation in list(root.iterfind(".//{*}p/{*}m")):
         run = pptx.oxml.parse_xml(f'<r xmlns="{_DRAWING}"><t/></r>')
-        run[0].text = typesetting.equation_text(equation)
+        run[0].text = "".join(map(typesetting.equation_text, equation))
         equation.getparent().replace(equation, run)
-    for properties in root.iterfind(".//{*}r/{*}rPr[@baseline]"):
-        height, text = float(properties.get("baseline").rstrip("%")), properties.getnext()
-        if height and text is not None:
+    for text in root.iterfind(".//{*}r/{*}rPr/../{*}t"):
+        looks = text.getparent().find("{*}rPr")
+        for font in looks.iterchildren("{*}latin", "{*}sym"):
+            name, is_for_all = font.get("typeface"), font.tag.endswith("latin")
+            if typesetting.is_symbol_font(name):
+                text.text = typesetting.in_symbol_font(text.text or "", name, all_codes=is_for_all)
+        height = float(looks.get("baseline", "0").rstrip("%"))
+        if height:
             shifted = typesetting.raised if height > 0 else typesetting.lowered
             text.text = shifted(text.text or "")
 
@@ -91,6 +99,10 @@ def _points(series: Any) -> str:
     places = series._element.xpath("c:xVal//c:pt")
     across = {int(place.get("idx")): place.findtext("{*}v") for place in places}
     rows = [[across.get(number, number + 1), y] for number, y in enumerate(series.values)]
+    sizes = series._element.xpath("c:bubbleSize//c:v/text()")
+    if sizes and len(sizes) == len(rows):
+        rows = [[*row, size] for row, size in zip(rows, sizes, strict=True)]
+        return document_text.table([["x", series.name, "size"], *rows])
     return document_text.table([["x", series.name], *rows])
 
 
@@ -98,7 +110,7 @@ def _categories(plot: Any) -> list[Any]:
     """The labels along the axis. Dates are stored as counts of days."""
     categories = list(plot.categories)
     shown_as = "".join(plot._element.xpath("c:ser[1]/c:cat//c:formatCode/text()"))
-    if not re.search("yy|mmm|d+.?.m|m.?.d", shown_as):
+    if not re.search("yy|mmm|d+.?.m|m.?.d", shown_as.lower()):
         return categories
     is_from_1904 = plot._element.xpath("/*/c:date1904[not(@val = '0' or @val = 'false')]")
     first = date(1904, 1, 1) if is_from_1904 else date(1899, 12, 30)

@@ -30,9 +30,13 @@ class Markup:
         # Word keeps each text box twice, once for older programs.
         self._etree.strip_elements(root, "{*}Fallback", "{*}del", "{*}moveFrom")
         for run in list(root.iter("{*}r")):
-            _spell_out(run)
+            style = self._styles.get(_value(run.find("{*}rPr/{*}rStyle")))
+            _spell_out(run, style)
         for equation in list(root.iter(typesetting.EQUATION)):
-            equation.getparent().replace(equation, _run(root, typesetting.equation_text(equation)))
+            text, after = typesetting.equation_text(equation), equation.getnext()
+            if after is not None and after.tag == equation.tag:
+                text += "\n"
+            equation.getparent().replace(equation, _run(root, text))
         for style in root.iter("{*}pStyle"):
             self._number_by_style(style)
         _move_out_of_cells(root)
@@ -44,7 +48,9 @@ class Markup:
         properties = style_name.getparent()
         numbering = properties.find("{*}numPr")
         if numbering is None:
-            numbering = self._numbering_of(_value(style_name))
+            name = _value(style_name) or ""
+            # docx2python would show the section 2.1 as "1)".
+            numbering = None if name.startswith("Heading") else self._numbering_of(name)
             if numbering is None:
                 return
             properties.append(numbering)
@@ -66,10 +72,12 @@ class Markup:
         return None
 
 
-def _spell_out(run: Any) -> None:
+def _spell_out(run: Any, style: Any) -> None:
     """Put into a run's text what only its font or its place shows."""
     font = _value(run.find("{*}rPr/{*}rFonts"), "ascii")
     place = _value(run.find("{*}rPr/{*}vertAlign"))
+    if place is None and style is not None:
+        place = _value(style.find("{*}rPr/{*}vertAlign"))
     for each in run.iterchildren("{*}t", "{*}sym", "{*}noBreakHyphen", "{*}cr", "{*}ptab"):
         name, text = each.tag.rpartition("}")[2], each.text or ""
         if name == "sym":

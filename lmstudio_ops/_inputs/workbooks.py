@@ -6,6 +6,7 @@ import datetime
 import math
 import tempfile
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -14,7 +15,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from lmstudio_ops._inputs.columns import listed, matching
+from lmstudio_ops._inputs.columns import fold, listed, matching
 from lmstudio_ops._inputs.document_text import encrypted
 from lmstudio_ops._inputs.files import MIB, check_size, import_for
 from lmstudio_ops._inputs.formulas import require_results
@@ -42,8 +43,20 @@ def read_workbook(
     require_results(file, path, sheet.name)
     as_text = (list(map(str, cells)) for cells in _rows(sheet, edge))
     header = choose_header([first_rows(enumerate(as_text, 1), fields)], path)
-    rows = islice(_rows(sheet, edge), header.line - 1, None)
-    columns = Columns(list(map(str, next(rows))), len(header.cells), path, fields)
+    line = max(
+        [header.line, *(end + 1 for first, end, _ in _tall(sheet) if first + 1 == header.line)]
+    )
+    rows = islice(_rows(sheet, edge), line - 1, None)
+    names = list(map(str, next(rows, ())))
+    if not any(map(str.strip, names)):  # the header is only tall
+        names = header.cells
+    elif (
+        line > header.line and header.matches and not set(map(fold, fields)) & set(map(fold, names))
+    ):
+        raise InvalidInputError(
+            f"The header of {path} has several rows.", f"Use its lowest names: {listed(names)}."
+        )
+    columns = Columns(names, len(header.cells), path, fields)
     for row in map(columns.row, filter(_is_filled, rows)):
         yield {name: None if cell == "" else cell for name, cell in row.items()}
 
@@ -57,7 +70,7 @@ def sheets_of(file: BinaryIO, path: Path) -> Iterator[tuple[str, Iterator[list[A
         raise encrypted(path) from None
     for about in book.sheets_metadata:
         if about.typ == calamine.SheetTypeEnum.WorkSheet:
-            sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
+            sheet = _load(calamine, book, about.name)
             edge = _left_edge(sheet)
             if edge is not None:
                 require_results(file, path, about.name)
@@ -92,7 +105,7 @@ def _open_sheet(file: BinaryIO, path: Path, name: str | None) -> Any:
     _check_unpacked_size(file, path)
     try:
         book = calamine.CalamineWorkbook.from_filelike(file)
-        load = partial(book.get_sheet_by_name, load_merged_cells=False)
+        load = partial(_load, calamine, book)
         if name is not None:
             return load(_named(name, book.sheet_names, path))
         filled = {}
@@ -149,8 +162,34 @@ def _left_edge(sheet: Any) -> int | None:
 
 
 def _rows(sheet: Any, left_edge: int, *, with_errors: bool = False) -> Iterator[list[Any]]:
-    rows = sheet.iter_rows(preserve_errors=with_errors)
-    return (list(map(_as_shown, cells[left_edge:])) for cells in rows)
+    """A cell that is merged downwards stands in each of its rows that has something else."""
+    starting = defaultdict(list)
+    for first, last, place in _tall(sheet):
+        starting[first].append((last, place))
+    above: dict[int, tuple[int, Any]] = {}
+    for line, cells in enumerate(sheet.iter_rows(preserve_errors=with_errors)):
+        if above and _is_filled(cells):
+            above = {place: each for place, each in above.items() if each[0] >= line}
+            for place, (_, cell) in above.items():
+                cells[place] = cell
+        for last, place in starting.get(line, ()):
+            above[place] = last, cells[place]
+        yield list(map(_as_shown, cells[left_edge:]))
+
+
+def _tall(sheet: Any) -> Iterator[tuple[int, int, int]]:
+    """The first and last row of each cell that is merged downwards, and its place in a row."""
+    with suppress(import_for("", "python_calamine").MergedCellsNotSupported):
+        for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+            if last > first and sheet.start[1] <= column <= sheet.end[1]:
+                yield first, last, column - sheet.start[1]
+
+
+def _load(calamine: Any, book: Any, name: str) -> Any:
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except calamine.MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _is_filled(cells: list[Any]) -> bool:

@@ -56,7 +56,7 @@ class Reading(NamedTuple):
     on_files: Callable[[list[Path]], None]
     remember: Remember
     unwanted: threading.Event
-    original: Callable[[str], Path | None]  # the file behind a name in another batch's export
+    exported: Callable[[str], list[Path]]  # the files behind a name in another batch's export
 
 
 async def set_aside(rows: Any) -> Any:
@@ -137,7 +137,7 @@ class TemplatedRows:
     ) -> RowInput | OpsError:
         """The row with what it attaches, or the fault of a file that cannot be read."""
         try:
-            files, images = self._files.paths(row, reading.original)
+            files, images = self._files.paths(row, reading.exported)
         except InvalidInputError as error:
             raise self._naming_the_column(row, error) from None
         reading.on_files([each.path for each in files + images if isinstance(each, NamedFile)])
@@ -146,7 +146,8 @@ class TemplatedRows:
             attached = read_message("", files, images, reading.remember, numbered=numbered)
         except InvalidInputError as error:
             return self._naming_the_column(row, error)
-        for model in prepared.models if images else ():
+        may_fail_alone = isinstance(row, FileRow) and row.is_among_documents
+        for model in prepared.models if images and not may_fail_alone else ():
             require_vision(model, [attached])
         return RowInput(row, attached if files or images else None, _origin(files))
 
@@ -161,7 +162,16 @@ class TemplatedRows:
             parts = list(splitter.parts(number - 1, given, self._cells(given.row, number), build))
         except ContextOverflowError as error:
             return [self._failed(given.row, error, Part(number - 1, 1, 1))]
-        return (NewRow(each.row, build(each), part) for each, part in parts)
+        rows = [NewRow(each.row, build(each), part) for each, part in parts]
+        column = parts[0][1].column
+        if column is None:  # a file, which goes with every template
+            return rows
+        # A template that lacks the cell is asked once, with the first part.
+        has_it = [column in self._uses(template, given.row, number) for template in self._templates]
+        for place, row in enumerate(rows[1:], 1):
+            pairs = zip(row.requests, has_it, strict=True)
+            rows[place] = row._replace(requests=[r if has else RowRequest() for r, has in pairs])
+        return rows
 
     def _build(
         self, number: int, prepared: Prepared, shared_bytes: int, given: RowInput
@@ -190,13 +200,16 @@ class TemplatedRows:
         """The cells that go into a prompt as plain text, and the most times that each does."""
         uses = Counter[str]()
         for template in self._templates:
-            texts = [*template.texts, *template.system_texts, self._system]
-            uses |= Counter(column for text in texts for column in text.used(row, number))
+            uses |= self._uses(template, row, number)
         for column in list(uses):
             cell = row[column]
             if not isinstance(cell, str) or is_inline(cell) or messages_in(cell):
                 del uses[column]
         return uses
+
+    def _uses(self, template: PromptTemplate, row: dict[str, Any], number: int) -> Counter[str]:
+        texts = [*template.texts, *template.system_texts, self._system]
+        return Counter(column for text in texts for column in text.used(row, number))
 
     def _has_something_to_ask(
         self, template: PromptTemplate, row: dict[str, Any], number: int

@@ -114,7 +114,7 @@ class Splitter:
             yield long.replaced_by(piece) if len(pieces) > 1 else given, part
 
     def _pieces(self, long: _Long, build: Callable[[RowInput], Sequence[RowRequest]]) -> list[str]:
-        rests = [] if self.part_tokens else [r for r in build(long.replaced_by("x")) if r.messages]
+        rests = [] if self.part_tokens else _around(long, build)
         shared = self.like.messages[0] if self.like.messages else None
         prompts = [rest.within(self.like, shared) for rest in rests]
         most = max(map(outlines.most_tokens, prompts), default=0)
@@ -170,6 +170,12 @@ class Splitter:
                 pieces += cut(before, capacity, count)
             pieces.append(notice)
         return pieces + cut(text, capacity, count) if text else pieces
+
+
+def _around(long: _Long, build: Callable[[RowInput], Sequence[RowRequest]]) -> list[RowRequest]:
+    """The requests that have the long text, with one letter in its place."""
+    requests, others = (build(long.replaced_by(letter)) for letter in "xy")
+    return [one for one, other in zip(requests, others, strict=True) if one != other]
 
 
 def _longest(given: RowInput, cells: Mapping[str, int]) -> _Long | None:

@@ -98,8 +98,10 @@ def split(text: str, *, thought_apart: bool) -> tuple[str, str] | None:
 
 def split_opened(text: str) -> tuple[str, str]:
     """The thoughts and any answer, of a text that is known to begin with thoughts."""
-    thoughts, *answer = END_MARK.split(text, maxsplit=1)
-    return thoughts.lstrip().removeprefix(_OPENING).strip(), _BLANK_LINES.sub("", "".join(answer))
+    marks = list(END_MARK.finditer(text))
+    unquoted = [mark for mark in marks if not text.endswith(_QUOTES, 0, mark.start())] or marks
+    start, end = unquoted[0].span() if marks else (len(text), len(text))
+    return text[:start].lstrip().removeprefix(_OPENING).strip(), _BLANK_LINES.sub("", text[end:])
 
 
 def split_before_json(text: str) -> tuple[str, str] | None:

@@ -70,14 +70,13 @@ def exporter_of(db: Tx, path: bytes | None) -> int | None:
     return int(row[0]) if row else None
 
 
-def attached_as(db: Tx, number: int | None, name: str) -> Path | None:
-    """The file that a relative path in a batch's export stands for, if it is still there."""
+def attached_as(db: Tx, number: int | None, name: str) -> list[Path]:
+    """The files that a relative path in a batch's export may stand for."""
     parts = Path(name).parts
     if number is None or not parts:
-        return None
+        return []
     paths = (Path(os.fsdecode(path)) for path in paths_named(db, number, parts[-1]))
-    found = [path for path in paths if path.parts[-len(parts) :] == parts and path.exists()]
-    return min(found, key=lambda path: len(path.parts), default=None)
+    return [path for path in paths if path.parts[-len(parts) :] == parts]
 
 
 def _folded(name: str) -> bytes:

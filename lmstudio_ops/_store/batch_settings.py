@@ -26,7 +26,7 @@ def forget_model(db: Tx, number: int, model: str) -> None:
 
 
 def give_way(db: Tx, model: str, names: Collection[str]) -> None:
-    """Forget, in every batch, the settings for which the user has just saved defaults."""
+    """Forget, in every batch, the settings whose defaults the user has just saved or cleared."""
     for number, stored in db.all("SELECT id, settings FROM batches WHERE settings IS NOT NULL"):
         settings = decoded(stored).get(model, {}).get(db.server)
         if settings:

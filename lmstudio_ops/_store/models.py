@@ -61,11 +61,12 @@ def set_defaults(db: Tx, model: str, options: dict[str, Any], replace: bool) -> 
     """Add to the saved options, or replace them, and give them all."""
     saved = options if replace else defaults(db, model) | options
     clear_defaults(db, model)
-    batch_settings.give_way(db, model, options)
+    batch_settings.give_way(db, model, saved)
     if saved:
         db.run("INSERT INTO defaults VALUES (?, ?, ?)", db.server, model, encode(saved))
     return saved
 
 
 def clear_defaults(db: Tx, model: str) -> None:
+    batch_settings.give_way(db, model, defaults(db, model))
     db.run("DELETE FROM defaults WHERE server = ? AND model = ?", db.server, model)

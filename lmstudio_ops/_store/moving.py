@@ -133,7 +133,7 @@ def _copy_unused(db: Tx, new: int, old: int) -> None:
         " JOIN vectors ON task = id WHERE copy IN (SELECT id FROM tasks WHERE id > :first)",
         values,
     )
-    db.run("UPDATE tasks SET copied = 1 WHERE id > ?", first)  # the old batch has their cost
+    db.run("UPDATE tasks SET host = NULL WHERE id > ?", first)  # so that usage counts them once
 
 
 def _absorb(db: Tx, new: int, old: int) -> None:

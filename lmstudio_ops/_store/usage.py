@@ -11,6 +11,7 @@ _REQUESTS = f"""
 SELECT model, prompt_tokens AS prompt, output_tokens AS output,
     coalesce(first_token, 0) + coalesce(output_tokens / nullif(speed, 0), 0) AS seconds
 FROM tasks NOT INDEXED WHERE {_OURS} AND finished >= :since AND host IS NOT NULL AND NOT copied
+    AND (kind != 'folder' OR status = 'done')
 UNION ALL
 -- A task that is done has the output of its steps in its own.
 SELECT model, json_extract(CAST(body AS TEXT), '$.prompt_tokens'),

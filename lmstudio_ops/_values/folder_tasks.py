@@ -71,6 +71,7 @@ class Step(msgspec.Struct, frozen=True):
     message: Message
     output_tokens: int = 0
     prompt_tokens: int = 0
+    edits: tuple[bool, ...] = ()  # whether each call changed a file
 
 
 class Progress(msgspec.Struct):

@@ -31,6 +31,8 @@ BatchId = Annotated[str, Meta(description="The batch's id or name.")]
 def _next(batch: ops.Batch) -> str | None:
     if not batch.finished:
         return "Call batch_status with batch_id and wait_seconds."
+    if "InvalidInputError" in batch.failures and batch.status == "done":
+        return "To read mended files, call batch_start again with all of its arguments."
     if batch.failed and batch.status == "done":
         return "batch_start with name (or this id) and retry_failed runs the failed rows again."
     return None
@@ -120,6 +122,8 @@ async def batch_start(
         )
 
     batch = None
+    if prompt is None and files and not retry_failed and await call.embeds(model):
+        prompt = ""
     if prompt is not None and (files or rows_file or not retry_failed):
         batch = await call.waiting(start(prompt), "Reading the input")
     if retry_failed and name:

@@ -265,3 +265,22 @@ def test_a_list_that_could_be_a_table_loses_no_line(taken, tmp_path, text, cause
 
     path.write_text("text\n" + text, "utf-8")
     assert [row["text"] for row in taken(path)] == list(filter(None, text.splitlines()))
+
+
+@pytest.mark.parametrize(("top", "left"), [(0, 0), (2, 3)])
+def test_merged_cells_read_as_they_are_shown(taken, tmp_path, top, left):
+    cells = [["region", "Feedback"], [None, "text", "score"], ["North", "a", 1], [None, "b", 2]]
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for first, column, last, end in ((0, 0, 1, 0), (0, 1, 0, 2), (2, 0, 4, 0)):
+            sheet.merge_range(top + first, left + column, top + last, left + end, "")
+        for line, row in enumerate(cells, top):
+            sheet.write_row(line, left, row)
+
+    for template in ("{text}", "{region}", "{region}: {text}"):
+        assert taken(tmp_path / "a.xlsx", template) == [
+            {"region": "North", "text": "a", "score": 1},
+            {"region": "North", "text": "b", "score": 2},
+        ]
+    with pytest.raises(ops.InvalidInputError, match="has several rows"):
+        taken(tmp_path / "a.xlsx", "{feedback}")

@@ -219,13 +219,24 @@ def test_two_folders_with_one_name_in_each_are_told_apart(lm, here):
     assert '"2024/report.txt"' in answer
 
 
-def test_an_export_as_rows_attaches_the_file_that_it_was_made_from(lm, here):
+def test_an_export_as_rows_attaches_no_namesake(lm, here):
     (here / "manual").mkdir()
     (here / "manual/README.md").write_text("The one meant.")
     (here / "README.md").write_text("A namesake.")
-    lm.batches.export(lm.batches.wait(lm.batches.start("Go.", "manual", model="m")), "out.csv")
+    first = lm.batches.wait(lm.batches.start("Go.", "manual", model="m"))
+    with pytest.raises(ops.InvalidInputError, match=r"in which 'README\.md' was .*manual"):
+        lm.batches.start("Again.", lm.batches.export(first, "out.csv"), model="m")
 
-    again = lm.batches.wait(lm.batches.start("Again.", "out.csv", model="m"))
+    rows = lm.batches.export(first, "manual/out.csv")
+    again = lm.batches.wait(lm.batches.start("Again.", rows, model="m"))
 
     (result,) = lm.batches.results(again)
     assert "The one meant." in result.answer
+
+
+def test_an_image_among_paths_of_documents_fails_alone(lm, here):
+    (here / "a.txt").write_text("Text.")
+    (here / "b.png").write_bytes(making.photo("PNG"))
+    batch = lm.batches.wait(lm.batches.start("Go.", [here / "a.txt", here / "b.png"], model="m"))
+
+    assert [result.status for result in lm.batches.results(batch)] == ["done", "failed"]

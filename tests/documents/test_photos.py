@@ -71,13 +71,11 @@ def test_every_page_of_a_tiff_is_sent(sim, lm):
 
 @pytest.mark.parametrize(
     ("image", "format", "grey"),
-    [(Image.new("RGBA", (4, 4)), "WEBP", 255), (Image.new("I;16", (4, 4), 30_000), "TIFF", 127)],
+    [(Image.new("RGBA", (4, 4)), "WEBP", 255), (Image.new("I;16", (4, 4), 32_768), "TIFF", 127)],
     ids=["transparent is white", "16 bits are scaled"],
 )
 def test_colours_are_kept(sim, lm, image, format, grey):
     file = io.BytesIO()
-    if image.mode == "I;16":
-        image.putpixel((3, 3), 60_000)
     image.save(file, format)
 
     assert seen(sim, lm, file.getvalue())[0].getpixel((0, 0)) == (grey,) * 3
@@ -90,3 +88,10 @@ def test_a_damaged_or_huge_image_says_so(lm):
     huge[18:26] = (50_000).to_bytes(4, "little") * 2
     with pytest.raises(ops.InvalidInputError, match="too many pixels"):
         lm.chat("Go.", model="eyes", images=bytes(huge))
+
+
+def test_a_fax_is_sent_in_the_shape_of_its_page(sim, lm):
+    file = io.BytesIO()
+    Image.new("1", (200, 140), 1).save(file, "TIFF", dpi=(200, 100))
+
+    assert [image.size for image in seen(sim, lm, file.getvalue())] == [(200, 280)]

@@ -166,3 +166,12 @@ def test_on_several_hosts_the_first_one_counts(serve, connect):
 
     assert {result.status for result in results} == {"done"}
     assert "".join(result.part_text for result in results) == LONG * 3
+
+
+def test_a_template_that_lacks_the_cut_cell_is_asked_once_and_costs_no_room(serve, connect):
+    sim = serve(SimModel("m", context_length=512, max_context_length=512), script=lambda _: "ok")
+    lm, row = connect(), {"x": words(900, "long"), "y": words(450)}
+    batch = lm.batches.start({"a": "A {x}", "b": "B {y}"}, [row], model="m", split=True)
+
+    assert lm.batches.wait(batch).failed == 0
+    assert [prompt for prompt in sim.prompts if prompt[0] == "B"] == [f"B {row['y']}"]

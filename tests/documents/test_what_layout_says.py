@@ -45,6 +45,10 @@ def run(text, looks=""):
         (f"<w:moveFrom>{run('B')}</w:moveFrom>{run('A')}<w:moveTo>{run('B')}</w:moveTo>", "AB"),
         (run("1") + "<w:r><w:cr/></w:r>" + run("2"), "1\n2"),
         (HALF_X_SQUARED, "(1)/(2)x^(2)"),
+        (f"<m:oMathPara>{HALF_X_SQUARED * 2}</m:oMathPara>", "(1)/(2)x^(2)\n(1)/(2)x^(2)"),
+        (run("≥ 5 剂量", '<w:rFonts w:ascii="Symbol"/>'), "≥ 5 剂量"),
+        (run("2") + run("k+1", '<w:vertAlign w:val="superscript"/>'), "2^(k+1)"),
+        (run("2") + run("nd", '<w:vertAlign w:val="superscript"/>'), "2nd"),
     ],
 )
 def test_a_line_of_word(lm, here, markup, text):
@@ -93,6 +97,7 @@ def test_slides_keep_equations_powers_and_the_axes_of_charts(lm, here):
     either = etree.fromstring('<AlternateContent xmlns="urn:either"><Choice/></AlternateContent>')
     box._element.addprevious(either)
     either[0].append(box._element)
+    either[0].append(etree.Element(box._element.tag.removesuffix("sp") + "contentPart"))  # ink
     points, days = XyChartData(), CategoryChartData()
     points.add_series("Load").add_data_point(11, 22)
     days.categories = [datetime.date(2024, 1, 31)]
@@ -145,11 +150,30 @@ def test_a_watermark_and_a_note_in_the_margin_stay_out_of_a_table(lm, here):
     assert text == f"[Page 1]\nBefore\n\n{PRICES_AS_TEXT}\n\nAfter\nLondon\nDRAFT 2024"
 
 
-def test_a_forms_boxes_say_which_are_ticked(lm, here):
+def test_smaller_numbers_in_the_next_cell_are_no_power(lm, here):
+    def draw(canvas):
+        for x in (72, 172):
+            for y in (680, 660):
+                canvas.rect(x, y, 100, 20)
+        for height, year, value in ((685, "2023", "120"), (665, "2024", "-15")):
+            canvas.setFontSize(12)
+            canvas.drawString(75, height, year)
+            canvas.setFontSize(9)
+            canvas.drawString(175, height + 3, value)
+
+    assert "| 2024 | -15 |" in sent(lm, pdf(here / "a.pdf", draw))
+
+
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+def test_a_forms_boxes_say_which_are_ticked(lm, here, turn):
     def form(canvas):
-        for height, label in ((700, "Smoker"), (600, "Diabetic")):
-            canvas.drawString(100, height + 5, label)
-            canvas.acroForm.checkbox(checked=label == "Smoker", name=label, x=72, y=height)
+        canvas.setPageRotation(turn)
+        canvas.translate(300, 300)
+        canvas.rotate(turn)
+        for height, label in ((100, "Smoker"), (50, "Diabetic")):
+            canvas.drawString(30, height - 4, label)
+            x, y = canvas.absolutePosition(10, height)
+            canvas.acroForm.checkbox(checked=label == "Smoker", name=label, x=x - 10, y=y - 10)
 
     assert sent(lm, pdf(here / "a.pdf", form)) == "[Page 1]\n[x] Smoker\n[ ] Diabetic"
 

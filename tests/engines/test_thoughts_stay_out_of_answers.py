@@ -149,7 +149,7 @@ def test_thoughts_that_a_stop_string_cuts_off_are_no_answer(serve, connect):
 
 
 @pytest.mark.parametrize("schema", [None, {"type": "integer"}])
-@pytest.mark.parametrize("thought", ["No ```json fence.", "No <think> tag."])
+@pytest.mark.parametrize("thought", ["No ```json fence.", "No <think> tag.", "No `</think>` tag."])
 def test_thoughts_that_the_template_opened_may_say_anything(serve, connect, thought, schema):
     serve(SimModel("m", thoughts="prose"), script=lambda _: Answer("7", reasoning=thought))
     reply = connect().chat("x", model="m", schema=schema)

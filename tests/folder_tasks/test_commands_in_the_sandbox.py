@@ -219,3 +219,34 @@ def test_a_sandbox_that_does_not_work_and_an_unknown_program_are_refused(
     monkeypatch.setenv("PATH", str(broken / "sandbox-runtime"), prepend=":")
     with pytest.raises(ops.UnsupportedError, match="saying: no namespaces"):
         boxed(commands=["true"])
+
+
+def test_a_file_that_is_moved_over_its_like_is_in_the_patch(boxed, tmp_path):
+    folder = make(tmp_path / "other", {"a.txt": "port=1\n", "a.new": "port=2\n"})
+    apply(folder, boxed(run("mv a.new a.txt"), folder=folder, edit=True, commands="mv").patch)
+
+    assert contents(folder) == {"a.txt": b"port=2\n"}
+
+
+def test_a_commands_change_is_an_edit(boxed):
+    rounds = [(run("cat calc.py"), shell(f"echo {n} >> calc.py")) for n in range(5)]
+    task = boxed(*(call for pair in rounds for call in pair), edit=True, commands=["cat", "sh"])
+
+    assert task.status == "done"
+    assert "`cat calc.py`" in task.warning
+    assert "echo 4" not in task.warning
+
+
+def test_a_task_that_put_a_file_in_a_folders_place_goes_on(serve, connect, tmp_path, monkeypatch):
+    use_the_sandbox(monkeypatch)
+    sim = serve(model(), engine=acting(run("rm -r pkg"), write("pkg")))
+    lm, folder = connect(), make(tmp_path / "other", {"pkg/sub/a": "old"})
+    task = lm.tasks.start(
+        "Go.", model="acme/a", folder=folder, edit=True, commands="rm", max_steps=2
+    )
+    assert lm.tasks.status(task, wait=60).status == "failed"
+    assert lm.store.usage()[0].requests == len(sim.requests)
+
+    apply(folder, lm.tasks.wait(lm.tasks.resume(task)).patch)
+    assert contents(folder) == {"pkg": b"new\n"}
+    assert "earlier commands made are gone" in sim.requests[-1].history[0].text
