@@ -11,6 +11,7 @@ _MAX_CHARACTERS = 1500
 
 TOOL_FOR_CALL = {
     "batches.cancel": "batch_cancel",
+    "batches.export": "`lmstudio-ops batches export` in the user's shell",
     "batches.list": "batch_status",
     "batches.results": "batch_status",
     "batches.retry_failed": "batch_start with retry_failed=true",
@@ -22,6 +23,7 @@ TOOL_FOR_CALL = {
     "models.list": "list_models",
     "models.load": "load_model",
     "models.unload": "unload_model",
+    "models.use": "`lmstudio-ops models use` in the user's shell",
     "server.start": "server_start",
     "sessions.compact": "session_compact",
     "sessions.list": "session_get",

@@ -199,7 +199,8 @@ class Follower:
             record.quantization,
             record.expected_key,
             record.keys_before,
-            as_variant=record.by_planner,
+            # A key that was there before stands for another quantization.
+            as_variant=record.by_planner or record.model in record.keys_before,
         )
 
     async def _plan(self, record: Record) -> DownloadPlan | None:

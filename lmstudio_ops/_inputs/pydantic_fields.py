@@ -14,8 +14,9 @@ class PydanticField:
 
     def __init__(self, parameter: inspect.Parameter) -> None:
         import pydantic
+        from pydantic_core import PydanticUndefined
 
-        default = ... if parameter.default is parameter.empty else parameter.default
+        default = PydanticUndefined if parameter.default is parameter.empty else parameter.default
         config = pydantic.ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
         self._model: Any = pydantic.create_model(
             "Argument", __config__=config, value=(parameter.annotation, default)

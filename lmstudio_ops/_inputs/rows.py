@@ -158,7 +158,7 @@ class RowSource:
         return read_table(text, path, expected)
 
     def _from_items(self, items: Iterable[Any], fields: Sequence[str]) -> Iterator[dict[str, Any]]:
-        only = fields[0] if len(fields) == 1 else "text"
+        only = fields[0] if fields and "text" not in fields else "text"
         here = Path.cwd()
         base = base_for(_paths_among(self.rows))
         has_documents = any(each.suffix.lower() not in _IMAGES for each in _paths_among(self.rows))

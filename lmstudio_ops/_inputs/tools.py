@@ -11,7 +11,8 @@ import hashlib
 import inspect
 import threading
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, MappingView
+from itertools import islice
 from types import CodeType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ import attrs
 import msgspec
 
 from lmstudio_ops._inputs.columns import listed
+from lmstudio_ops._inputs.data_frames import frame_rows, is_frame
 from lmstudio_ops._inputs.hints import convert, describe
 from lmstudio_ops._inputs.plain import to_plain
 from lmstudio_ops._inputs.pydantic_fields import PydanticField, field_of
@@ -115,12 +117,12 @@ async def call_tool(tool: Tool, arguments: dict[str, Any]) -> tuple[str, bool]:
         if inspect.iscoroutinefunction(tool.function):
             result = call()
         else:
-            result, raised = await _in_daemon_thread(call, tool.name)
+            result, raised = await _in_daemon_thread(lambda: _whole(call()), tool.name)
             if raised is not None:
                 return _failure(_explain(raised))
         if inspect.isawaitable(result):
             result = await result
-        result = to_plain(result, str)
+        result = to_plain(_whole(result), str)
         text = result if isinstance(result, str) else msgspec.json.encode(result).decode()
     except (Exception, SystemExit) as error:
         return _failure(_explain(error))
@@ -130,6 +132,15 @@ async def call_tool(tool: Tool, arguments: dict[str, Any]) -> tuple[str, bool]:
             f"{MAX_RESULT_CHARACTERS:,}. Ask for less."
         )
     return text, False
+
+
+def _whole(result: Any) -> Any:
+    """A frame's rows or a generator's items, whose own text would show only a part, or none."""
+    if is_frame(result):
+        result = frame_rows(result)
+    if isinstance(result, Iterator | MappingView | range):
+        return list(islice(result, MAX_RESULT_CHARACTERS))  # type: ignore[arg-type]
+    return result
 
 
 def _explain(error: BaseException) -> str:

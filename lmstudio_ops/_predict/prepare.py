@@ -111,6 +111,9 @@ async def prepare(
         requests = [_for_embedding(request, each, named_options) for each in found]
     else:
         requests = [for_model(request, each) for each in found]
+    for place, (name, (model, _)) in enumerate(zip(names, found, strict=False)):
+        if name.lower() == model.selected_variant:  # its key may come to stand for another
+            requests[place] = replace(requests[place], quantization=model.quantization)
     return Prepared(requests, [each.model for each in found], objects, paths)
 
 

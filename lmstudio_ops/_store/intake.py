@@ -120,6 +120,7 @@ class _Merge:
         if fingerprint != self.staged.fingerprint:
             self.staged.count_repeats(db)
             projects.note_new_input(db, self.number)
+            reuse.follow_variants(db, self.staged, self.number, before.requests)
             if fingerprint is None:  # an earlier start died half-way, with rows out of their places
                 sql = "DELETE FROM tasks WHERE batch = ? AND position IS NULL AND finished IS NULL"
                 db.run(sql, self.number)

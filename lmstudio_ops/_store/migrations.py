@@ -128,13 +128,14 @@ def dismiss_workers(db: sqlite3.Connection, living: Collection[str]) -> bool:
         sql = "INSERT OR IGNORE INTO servers (server, worker) VALUES ('dismissed ' || ?, ?)"
         db.execute(sql, (name, name))
     # They would adopt work with no owner. The next worker takes over that of a dead one.
-    for unfinished in (
-        "tasks WHERE batch IS NULL AND finished IS NULL",
-        "batches WHERE status = 'running'",
+    # They drop a task that is under way only when its attempt is no longer the present one.
+    for unfinished, also in (
+        ("tasks WHERE batch IS NULL AND finished IS NULL", ", attempt = attempt + 1"),
+        ("batches WHERE status = 'running'", ""),
     ):
         table = unfinished.split()[0]
         work = f"SELECT id FROM {unfinished} AND detached AND owner IS NOT '0-dismissed'"
-        db.execute(f"UPDATE {table} SET owner = '0-dismissed' WHERE id IN ({work})")
+        db.execute(f"UPDATE {table} SET owner = '0-dismissed'{also} WHERE id IN ({work})")
     return True
 
 

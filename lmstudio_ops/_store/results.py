@@ -70,6 +70,7 @@ def page(
                 template=spec.templates[template] if spec.templates else None,
                 status=status,
                 host=host or None,
+                has_schema=spec.request.generation.schema is not None,
                 **reply_fields(decode(reply, Reply) if reply else Reply(model=model)),
                 **error_fields(decode_failure(failure)),
             )

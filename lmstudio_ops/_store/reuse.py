@@ -6,7 +6,8 @@ a schema under another name, or a token cap that it does not reach.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from lmstudio_ops._store import batch_specs
@@ -35,6 +36,22 @@ def adopt(db: Tx, staged: Staged, step: dict[str, Any]) -> None:
             f" WHERE s.position >= :first AND s.position < :end AND {FOR_MODEL} AND {serves})",
             step,
         )
+
+
+def follow_variants(db: Tx, staged: Staged, number: int, before: Iterable[str]) -> None:
+    """A variant has another key once the app's selection changes, and keeps its results.
+
+    The salt covers the quantization, so no result passes to another.
+    """
+    for old, (new, salt) in itertools.product(before, staged.salts.items()):
+        if old != new and old.partition("@")[0] == new.partition("@")[0]:
+            db.execute(
+                "UPDATE OR IGNORE tasks SET model = :new,"
+                " reply = CAST(json_set(CAST(reply AS TEXT), '$.model', :new) AS BLOB)"
+                " WHERE batch = :batch AND model = :old AND status = 'done'"
+                " AND digest LIKE '%' || :salt",
+                {"batch": number, "old": old, "new": new, "salt": salt},
+            )
 
 
 def count_served(db: Tx, staged: Staged, number: int, model: str) -> int:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import attrs
+import msgspec
 
 T = TypeVar("T")
 
@@ -79,7 +80,7 @@ def fields_of(value: Any) -> Mapping[str, Any] | None:
     if isinstance(value, Mapping):
         return value
     if hasattr(kind, "model_fields"):  # pydantic
-        return dict(value)
+        return fields_of(value.root) if _is_root_model(value) else dict(value)
     if attrs.has(kind):
         names = list(attrs.fields_dict(kind))
     elif dataclasses.is_dataclass(kind):
@@ -95,8 +96,12 @@ def as_cell(item: Any) -> Any:
     """A value as a table holds it: objects become dicts, and enum members their values."""
     if isinstance(item, enum.Enum):
         return as_cell(item.value)
+    if item is msgspec.UNSET:
+        return None
     if isinstance(item, str):
         return str(item)
+    if _is_root_model(item):
+        return as_cell(item.root)
     if isinstance(item, list | tuple):
         return [as_cell(each) for each in item]
     if isinstance(item, set | frozenset):
@@ -109,6 +114,10 @@ def as_cell(item: Any) -> Any:
         key = name.value if isinstance(name, enum.Enum) else name
         cells[key] = as_cell(each)
     return cells
+
+
+def _is_root_model(value: Any) -> bool:
+    return getattr(type(value), "__pydantic_root_model__", False) is True
 
 
 def moment(timestamp: float) -> datetime:

@@ -165,6 +165,7 @@ class BatchResult(Reply):
         host: The server that answered.
         error: Why it failed, and what to do.
         error_type: The name of that error's class.
+        has_schema: Whether the batch has one. A `parsed` of `None` is then JSON's null.
     """
 
     index: int
@@ -178,6 +179,7 @@ class BatchResult(Reply):
     host: str | None = attrs.field(default=None, repr=False)
     error: str | None = None
     error_type: str | None = attrs.field(default=None, repr=False)
+    has_schema: bool = attrs.field(default=False, repr=False)
 
     @property
     def output(self) -> Any:
@@ -189,7 +191,7 @@ class BatchResult(Reply):
             return None
         if self.vector is not None:
             return self.vector
-        return self.answer if self.parsed is None else as_cell(self.parsed)
+        return self.answer if self.parsed is None and not self.has_schema else as_cell(self.parsed)
 
     @property
     def attachments(self) -> tuple[str, ...]:

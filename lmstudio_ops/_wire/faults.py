@@ -154,8 +154,8 @@ def within_maximum(
 def require_quantization(key: str, wanted: str | None, found: str | None) -> None:
     if wanted and found and found != wanted:
         raise QuantizationChangedError(
-            f"{key} is now {found}, and the batch runs {wanted}.",
-            f"Choose {wanted} in the app to go on. Starting it again runs every row on {found}.",
+            f"{key} is now {found}, and the work was started on {wanted}.",
+            f"Choose {wanted} in the app to go on, or start it again to have all of it on {found}.",
         )
 
 

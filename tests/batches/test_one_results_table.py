@@ -5,6 +5,7 @@ import enum
 import json
 
 import attrs
+import msgspec
 import pydantic
 import pytest
 
@@ -153,3 +154,29 @@ def test_a_failed_row_s_partial_text_is_no_answer(serve, connect, tmp_path):
 
     assert (result.answer, result.output, record["answer"]) == ("half an", None, None)
     assert type(ops.to_frame([result]).error[0]) is str
+
+
+class Names(pydantic.RootModel[list[str]]):
+    pass
+
+
+class Partial(msgspec.Struct):
+    count: int | msgspec.UnsetType = msgspec.UNSET
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer", "cells"),
+    [
+        ({"type": ["integer", "null"]}, "null", {"answer": None}),
+        (None, "null", {"answer": "null"}),
+        (Names, '["a"]', {"answer": ["a"]}),
+        (Partial, "{}", {"count": None}),
+    ],
+)
+def test_nothing_and_wrappers_export_as_their_data(serve, connect, tmp_path, schema, answer, cells):
+    serve(script=lambda _: answer)
+    lm = connect()
+    batch = lm.batches.wait(lm.batches.start("{text}", ["x"], model="acme/a", schema=schema))
+
+    written = json.loads(lm.batches.export(batch, tmp_path / "a.jsonl").read_text())
+    assert written == {"text": "x", **cells, "error": None}

@@ -9,10 +9,11 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Annotated
 
+import pydantic
 import pytest
 
 import lmstudio_ops as ops
-from lmstudio_ops.testing import Answer, SimModel
+from lmstudio_ops.testing import Answer, Scripted, SimModel
 from tests.support import until
 
 if TYPE_CHECKING:
@@ -283,3 +284,24 @@ with ops.Client() as lm:
 def test_a_stuck_tool_blocks_neither_a_cancel_nor_the_exit(sim, python):
     process = python(STUCK, stderr=subprocess.PIPE)
     assert (*process.communicate(timeout=60), process.returncode) == ("cancelled\n", "", 0)
+
+
+def test_a_tools_frame_or_generator_reaches_the_model_whole(serve, connect):
+    pandas = pytest.importorskip("pandas")
+
+    def orders():
+        return pandas.DataFrame({"id": range(100)})
+
+    def names(count: Annotated[int, pydantic.Field(default=2)]):
+        return (letter for letter in "abc"[:count])
+
+    def script(request):
+        return "ok" if request.tool_results else Answer(tool_calls=[("orders", {}), ("names", {})])
+
+    serve(engine=Scripted(script, whole=True))
+    calls = connect().chat("x", model="acme/a", tools=[orders, names]).tool_calls
+
+    assert [json.loads(call.result) for call in calls] == [
+        [{"id": n} for n in range(100)],
+        ["a", "b"],
+    ]

@@ -162,7 +162,7 @@ def test_a_store_is_not_migrated_under_an_older_process(sim, connect, home, pyth
 def test_an_older_worker_is_relieved_of_its_work_and_a_new_one_goes_on(sim, connect, home, python):
     restore("format_1", home, sim.url)
     (home / "owners").mkdir()
-    # As the released worker does, it stays until it owns no work, and takes a moment to exit.
+    # As the released worker does, it stays while it owns work or its attempt is the present one.
     code = """
         import filelock, os, sqlite3
         me = f"{os.getpid()}-old"
@@ -171,9 +171,11 @@ def test_an_older_worker_is_relieved_of_its_work_and_a_new_one_goes_on(sim, conn
             db.execute("UPDATE servers SET worker = ?", [me])
             unfinished = "batch IS NULL AND finished IS NULL"
             db.execute(f"UPDATE tasks SET owner = ?, detached = 1 WHERE {unfinished}", [me])
-            print("working")
             ours = f"SELECT 1 FROM tasks WHERE {unfinished} AND owner = ?"
-            while db.execute(ours, [me]).fetchall():
+            (running,) = db.execute(f"SELECT id, attempt FROM tasks WHERE {unfinished} LIMIT 1")
+            current = "SELECT 1 FROM tasks WHERE id = ? AND attempt = ?"
+            print("working")
+            while db.execute(ours, [me]).fetchall() or db.execute(current, running).fetchall():
                 time.sleep(0.01)
             db.execute("UPDATE servers SET worker = NULL WHERE server = ?", [sys.argv[2]])
             time.sleep(0.3)

@@ -65,3 +65,37 @@ def test_a_server_that_loads_no_variant_says_what_to_do(variants, connect):
     with pytest.raises(ops.UnsupportedError, match="Choose that variant in the app"):
         connect().chat("hi", model=Q8)
     assert variants.loads == []
+
+
+def test_work_that_names_the_selected_variant_gets_no_other(serve, connect):
+    sim = serve(SimModel("m", variants=("Q8_0",)))
+    lm = connect()
+
+    def run():
+        models = ["m@q4_k_m", "m@q8_0"]
+        return lm.batches.wait(lm.batches.start("{text}", ["row"], model=models, name="n"))
+
+    session = lm.sessions.start("m@q4_k_m")
+    lm.sessions.send(session, "one")
+    run()
+    lm.models.unload(all=True)
+    sim.select_variant("m", "Q8_0")
+
+    with pytest.raises(ops.OpsError, match="started on Q4_K_M"):
+        lm.sessions.send(session, "two")
+    with pytest.raises(ops.JobFailedError, match="started on Q4_K_M"):
+        lm.tasks.wait(lm.tasks.start("three", session=session))
+    assert [(row.model, row.answer) for row in lm.batches.results(run())] == [
+        ("m@q4_k_m", "ROW"),
+        ("m", "ROW"),
+    ]
+    assert sim.prompts == ["one", "row", "row"]
+
+
+def test_a_download_of_the_usual_quantization_names_it_beside_another(serve, connect):
+    serve(SimModel("acme/m", downloaded=False, quantizations=("Q8_0",)))
+    lm = connect()
+    names = ["acme/m@q8_0", "acme/m@q4_k_m"]
+
+    keys = [lm.downloads.wait(lm.downloads.start(name)).model_key for name in names]
+    assert keys == ["acme/m", "acme/m@q4_k_m"]

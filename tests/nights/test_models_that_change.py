@@ -136,7 +136,7 @@ def test_no_answer_of_another_quantization_is_stored(serve, connect, how):
     sim.release()
 
     with pytest.raises(
-        ops.JobFailedError, match="m is now Q8_0, and the batch runs Q4_K_M"
+        ops.JobFailedError, match="m is now Q8_0, and the work was started on Q4_K_M"
     ) as caught:
         lm.batches.wait(batch)
     assert (caught.value.value.done, caught.value.value.failed) == (2, 0)
