@@ -18,7 +18,7 @@ from lmstudio_ops._inputs.files import import_for
 from lmstudio_ops._inputs.formula_guard import guarded
 from lmstudio_ops._inputs.parquet import write_parquet
 from lmstudio_ops._inputs.plain import as_written, cell_text
-from lmstudio_ops._inputs.workbooks import write_workbook
+from lmstudio_ops._inputs.workbook_writing import write_workbook
 from lmstudio_ops._values.cells import FrameLayout
 from lmstudio_ops._values.errors import InvalidInputError, OpsError
 

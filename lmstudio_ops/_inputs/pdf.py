@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 from lmstudio_ops._inputs import document_text
 from lmstudio_ops._inputs.files import import_for
 from lmstudio_ops._inputs.images import as_jpeg
-from lmstudio_ops._inputs.pdf_tables import CheckBox, text_of, with_ruled_tables
+from lmstudio_ops._inputs.pdf_letters import CheckBox
+from lmstudio_ops._inputs.pdf_lines import text_of
+from lmstudio_ops._inputs.pdf_tables import with_ruled_tables
 from lmstudio_ops._values.errors import InvalidInputError
 from lmstudio_ops._values.requests import PAGE_PIXELS, Converted, Picture, scan_notice
 

@@ -1,17 +1,13 @@
-"""Reading Excel and OpenDocument workbooks, and writing Excel's."""
+"""Reading Excel and OpenDocument workbooks."""
 
 from __future__ import annotations
 
-import datetime
-import math
-import tempfile
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,15 +16,10 @@ from lmstudio_ops._inputs.document_text import encrypted
 from lmstudio_ops._inputs.files import MIB, check_size, import_for
 from lmstudio_ops._inputs.formulas import require_results
 from lmstudio_ops._inputs.headers import Columns, choose_header, first_rows
-from lmstudio_ops._inputs.plain import cell_text
 from lmstudio_ops._values.errors import InvalidInputError
 from lmstudio_ops._values.wording import option
 
 MAX_WORKBOOK_BYTES = 1024 * MIB
-# Excel's own limits.
-_MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS, _MOST_DIGITS = 1_048_576, 16_384, 32_767, 15
-_FIRST_DAY = datetime.date(1900, 3, 1)  # it counts earlier days wrongly, or not at all
-_USE_PARQUET = "Export to .parquet, .jsonl or .csv, which have no such limit."
 _SAVE_AS_CSV = "Save the sheet as CSV UTF-8."
 
 
@@ -41,22 +32,8 @@ def read_workbook(
     if edge is None:
         return
     require_results(file, path, sheet.name)
-    as_text = (list(map(str, cells)) for cells in _rows(sheet, edge))
-    header = choose_header([first_rows(enumerate(as_text, 1), fields)], path)
-    line = max(
-        [header.line, *(end + 1 for first, end, _ in _tall(sheet) if first + 1 == header.line)]
-    )
-    rows = islice(_rows(sheet, edge), line - 1, None)
-    names = list(map(str, next(rows, ())))
-    if not any(map(str.strip, names)):  # the header is only tall
-        names = header.cells
-    elif (
-        line > header.line and header.matches and not set(map(fold, fields)) & set(map(fold, names))
-    ):
-        raise InvalidInputError(
-            f"The header of {path} has several rows.", f"Use its lowest names: {listed(names)}."
-        )
-    columns = Columns(names, len(header.cells), path, fields)
+    line, columns = _header(sheet, edge, path, fields)
+    rows = islice(_rows(sheet, edge), line, None)
     for row in map(columns.row, filter(_is_filled, rows)):
         yield {name: None if cell == "" else cell for name, cell in row.items()}
 
@@ -77,27 +54,21 @@ def sheets_of(file: BinaryIO, path: Path) -> Iterator[tuple[str, Iterator[list[A
                 yield about.name, filter(_is_filled, _rows(sheet, edge, with_errors=True))
 
 
-def write_workbook(
-    file: BinaryIO, path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
-) -> None:
-    """Write one sheet. Text stays text, and so does whatever Excel would round."""
-    xlsxwriter = import_for(path, "xlsxwriter")
-    if len(header) > _MOST_COLUMNS:
-        cause = f"There are {len(header):,} columns, and Excel holds {_MOST_COLUMNS:,}."
-        raise InvalidInputError(cause, _USE_PARQUET)
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
-        try:
-            with xlsxwriter.Workbook(file, options) as book:
-                _fill(book, header, rows)
-        except xlsxwriter.exceptions.FileCreateError as error:
-            raise error.args[0] from None  # the OSError behind it
-
-
-def check_row_count(count: int) -> None:
-    if count >= _MOST_ROWS:
-        cause = f"There are {count:,} rows, and Excel holds {_MOST_ROWS - 1:,} under a header."
-        raise InvalidInputError(cause, _USE_PARQUET)
+def _header(sheet: Any, edge: int, path: Path, fields: Sequence[str]) -> tuple[int, Columns]:
+    """The header's last line, and its names. It has several lines where cells are merged down."""
+    as_text = (list(map(str, cells)) for cells in _rows(sheet, edge))
+    header = choose_header([first_rows(enumerate(as_text, 1), fields)], path)
+    ends = (last + 1 for first, last, _ in _tall(sheet) if first + 1 == header.line)
+    line = max(ends, default=header.line)
+    names = list(map(str, next(islice(_rows(sheet, edge), line - 1, None), ())))
+    has_a_field = not set(map(fold, fields)).isdisjoint(map(fold, names))
+    if not any(map(str.strip, names)):  # it is only tall
+        names = header.cells
+    elif line > header.line and header.matches and not has_a_field:
+        raise InvalidInputError(
+            f"The header of {path} has several rows.", f"Use its lowest names: {listed(names)}."
+        )
+    return line, Columns(names, len(header.cells), path, fields)
 
 
 def _open_sheet(file: BinaryIO, path: Path, name: str | None) -> Any:
@@ -201,62 +172,3 @@ def _as_shown(cell: Any) -> Any:
     if type(cell) is float and cell.is_integer() and abs(cell) < 2**53:
         return int(cell)
     return cell.value if type(cell).__name__ == "CellError" else cell
-
-
-def _fill(book: Any, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    sheet = book.add_worksheet("Results")
-    sheet.freeze_panes(1, 0)
-    formats = {
-        datetime.datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
-        datetime.date: book.add_format({"num_format": "yyyy-mm-dd"}),
-        datetime.time: book.add_format({"num_format": "hh:mm:ss"}),
-    }
-    as_text = book.add_format({"num_format": "@"})  # so that editing a cell does not convert it
-    sheet.set_column(0, len(header) - 1, 20)
-    for line, cells in enumerate(chain([header], rows)):
-        for place, cell in enumerate(cells):
-            if isinstance(cell, bool):
-                sheet.write_boolean(line, place, cell)
-            elif _is_safe_number(cell):
-                sheet.write_number(line, place, float(cell))
-            elif type(cell) in formats and _is_safe_time(cell):
-                sheet.write_datetime(line, place, cell, formats[type(cell)])
-            elif text := cell_text(cell):
-                _check_length(text, line, header[place])
-                _write_text(sheet, line, place, text, as_text)
-
-
-def _write_text(sheet: Any, line: int, place: int, text: str, as_text: Any) -> None:
-    if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would take it for markup
-        sheet.write_rich_string(line, place, text[:1], text[1:2], text[2:])
-    else:
-        # Excel shows a long cell in the text format as "#####".
-        sheet.write_string(line, place, text, as_text if len(text) < 256 else None)
-
-
-def _check_length(text: str, line: int, column: str) -> None:
-    length = len(text.encode("utf-16-le")) // 2
-    if length > _MOST_CHARACTERS:
-        raise InvalidInputError(
-            f"Row {line}, column {column!r:.60}, has {length:,} characters, "
-            f"and a cell of Excel holds {_MOST_CHARACTERS:,}.",
-            _USE_PARQUET,
-        )
-
-
-def _is_safe_number(cell: Any) -> bool:
-    if isinstance(cell, float):
-        return math.isfinite(cell)
-    if isinstance(cell, int):
-        return len(str(abs(cell))) <= _MOST_DIGITS
-    if isinstance(cell, Decimal) and cell.is_finite():
-        return bool(Decimal(f"{float(cell):.{_MOST_DIGITS}g}") == cell)
-    return False
-
-
-def _is_safe_time(cell: Any) -> bool:
-    """Excel has no time zones, and nothing finer than a millisecond."""
-    if getattr(cell, "tzinfo", None) or getattr(cell, "microsecond", 0) % 1000:
-        return False
-    day = cell.date() if isinstance(cell, datetime.datetime) else cell
-    return isinstance(cell, datetime.time) or bool(day >= _FIRST_DAY)

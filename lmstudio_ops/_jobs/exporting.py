@@ -16,7 +16,7 @@ from lmstudio_ops._inputs.openai_batch import result_line
 from lmstudio_ops._inputs.parquet import VECTOR
 from lmstudio_ops._inputs.plain import as_written, cell_text
 from lmstudio_ops._inputs.schemas import class_fields, schema_fields
-from lmstudio_ops._inputs.workbooks import check_row_count
+from lmstudio_ops._inputs.workbook_writing import check_row_count
 from lmstudio_ops._jobs.class_checks import typed_results
 from lmstudio_ops._predict.local_objects import class_of
 from lmstudio_ops._store import batch_files, batch_specs, results, vectors

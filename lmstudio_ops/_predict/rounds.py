@@ -116,22 +116,30 @@ class Rounds:
         events.finish()
         labels.finish()
         text = "".join(buffer.answer[start:])
-        parts = thoughts.split(text, thought_apart=events.thought)
-        was_cut_off = result.stopped_by == "cap" or result.is_at_stop_string
-        has_mark = bool(thoughts.END_MARK.search(text))
-        if (
-            not events.thought
-            and (has_mark or was_cut_off)
-            and await self._opens_thoughts(target, request)
-        ):
-            parts = thoughts.split_opened(text)
-        elif generation.schema is not None and has_mark:
-            parts = thoughts.split_before_json(text) or parts
-        elif parts and _quotes_end_mark(request):
-            parts = None
+        parts = await self._split(target, request, result, text, thought_apart=events.thought)
         if parts:
             buffer.take_back(start, *parts)
         return result
+
+    async def _split(
+        self,
+        target: Target,
+        request: Request,
+        result: RoundResult,
+        text: str,
+        *,
+        thought_apart: bool,
+    ) -> tuple[str, str] | None:
+        """The thoughts and the answer, if a round's text has both or only thoughts."""
+        was_cut_off = result.stopped_by == "cap" or result.is_at_stop_string
+        has_mark = bool(thoughts.END_MARK.search(text))
+        may_be_thoughts = not thought_apart and (has_mark or was_cut_off)
+        if may_be_thoughts and await self._opens_thoughts(target, request):
+            return thoughts.split_opened(text)
+        parts = thoughts.split(text, thought_apart=thought_apart)
+        if has_mark and request.generation.schema is not None:
+            return thoughts.split_before_json(text) or parts
+        return None if parts and _quotes_end_mark(request) else parts
 
     async def _opens_thoughts(self, target: Target, request: Request) -> bool:
         if request.generation.schema is not None:  # its grammar leaves no room for thoughts
