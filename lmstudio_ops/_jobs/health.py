@@ -30,6 +30,8 @@ WEDGED_SECONDS = 6.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 30
 _FIRST_RELOAD_SECONDS, _LONGEST_RELOAD_SECONDS = 2, 120  # between reloads that did not help
 _MOST_SICKNESSES = 3
+# Each followed by a good probe. Two can be chance, on a server that fails for moments at a time.
+_FAILURES_TO_BLAME = 3
 
 Probe: TypeAlias = Callable[[Job, Request | None], Awaitable[None]]
 """Raises if the job's model does not answer. It takes a request that is known to be good."""
@@ -114,7 +116,9 @@ class Health:
         else:
             evidence.failures += 1
         # Another process may have reloaded a broken engine before our probe.
-        enough = 3 if self._was_ever_sick or isinstance(error, EngineBrokenError) else 2
+        enough = _FAILURES_TO_BLAME
+        if self._was_ever_sick or isinstance(error, EngineBrokenError):
+            enough += 1
         is_proven = evidence.failures >= enough or evidence.sicknesses >= _MOST_SICKNESSES
         # These come only after several tries, the last of them alone.
         crashed = isinstance(error, InstanceGoneError | UnreachableError)

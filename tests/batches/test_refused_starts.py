@@ -137,6 +137,7 @@ def test_tools_are_released(sim, lm, work):
     until(lambda: gc.collect() is not None and reference() is None, seconds=20)
 
 
+@pytest.mark.not_under_wine
 def test_the_worker_writes_no_output_for_a_class_that_it_lacks(serve, connect, tmp_path):
     @dataclasses.dataclass
     class Label:

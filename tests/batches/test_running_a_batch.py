@@ -95,7 +95,7 @@ def test_a_bad_row_fails_alone_and_can_be_retried(serve, connect_each):
     assert [r.error_type for r in lm.batches.results(batch)] == kinds
     batch = lm.batches.wait(lm.batches.retry_failed(batch))
     assert (batch.done, batch.failed) == (2, 2)
-    assert sim.prompts.count("bad") == 4  # twice in each run, to rule out the server
+    assert sim.prompts.count("bad") == 6  # three times in each run, to rule out the server
 
 
 def test_rows_that_were_too_long_run_when_given_more_context(sim, lm):

@@ -110,6 +110,8 @@ def test_ctrl_c_at_any_moment_of_a_stream_is_a_keyboard_interrupt(serve, python)
         import random, signal
         chance = random.Random(1)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
+        # Python drops a Ctrl-C that lands in a weak reference's callback, so it is pressed again.
+        sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 0.05)
         with ops.Client() as lm:
             lm.chat("warm up", model="acme/a", max_output_tokens=1)
             for _ in range(150):

@@ -71,6 +71,14 @@ def test_a_server_that_is_sick_from_the_start_costs_a_task_nothing(
     assert [lm.tasks.wait(task).answer for task in tasks] == [row.upper() for row in ROWS[:8]]
 
 
+def test_a_row_that_meets_two_passing_faults_does_not_fail(serve, connect):
+    faults = ["", ""]
+    serve(script=lambda prompt: faults.pop() if prompt == "row 5" and faults else prompt)
+    lm = connect()
+
+    assert answers(lm, start(lm, ROWS[:10])) == ROWS[:10]
+
+
 def test_a_fault_that_ends_before_the_probe_fails_no_row(lm, sim):
     sim.fail_requests("Compute error.", times=6, every=15)
 

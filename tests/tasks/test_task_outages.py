@@ -75,12 +75,12 @@ def test_tries_are_bounded(serve, connect):
 
 
 def test_a_task_that_fails_on_a_well_server_keeps_its_text_and_resume_runs_it_again(serve, connect):
-    answers = iter([*[Answer("half an", stop_reason="failed")] * 2, "a whole answer"])
+    answers = iter([*[Answer("half an", stop_reason="failed")] * 3, "a whole answer"])
     sim = serve(script=lambda prompt: next(answers) if prompt == "hello" else "Hello.")
     lm = connect()
     task = lm.tasks.status(lm.tasks.start("hello", model="acme/a"), wait=60)
 
-    assert (task.status, task.answer, sim.prompts.count("hello")) == ("failed", "half an", 2)
+    assert (task.status, task.answer, sim.prompts.count("hello")) == ("failed", "half an", 3)
     resumed = lm.tasks.wait(lm.tasks.resume(task))
     assert (resumed.id, resumed.answer, resumed.error) == (task.id, "a whole answer", None)
 

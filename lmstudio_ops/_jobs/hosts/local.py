@@ -144,6 +144,8 @@ class LocalCluster(Cluster):
 
     async def _stop(self) -> None:
         self._log_level = logging.CRITICAL  # Dask reports the parts that go first as lost
+        # And a timer of its own that runs out just as its loop ends, as an error that nobody saw.
+        self.loop.set_exception_handler(lambda *_: None)
         if self.client is not None:
             await self.client.close()
         await asyncio.gather(*map(self._dismiss, list(self._workers)))
