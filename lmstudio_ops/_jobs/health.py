@@ -68,7 +68,9 @@ class Health:
         self._suspects: dict[int, _Evidence] = {}
         self._failing: set[int] = set()  # the jobs that have failed since the last success
         self._probing = asyncio.Lock()
-        self._probed_at = self._sick_since = self._reload_due = self._pause = 0.0
+        self._probed_at = self._reload_due = self._pause = 0.0
+        # Between failed probes. The time that one spends in the queue says nothing of the server.
+        self._paused_seconds = 0.0
         self._reload_pause = 0.0
         self._was_ever_sick = False
 
@@ -93,7 +95,7 @@ class Health:
         """Whether the sick server should be given more time."""
         if self.fault is None or not may_pass(self.fault):
             return False
-        return self.has_worked(job) or self._probed_at - self._sick_since < PATIENCE_SECONDS
+        return self.has_worked(job) or self._paused_seconds < PATIENCE_SECONDS
 
     def has_given_up(self, job: Job) -> bool:
         """Whether nothing has ever worked, so that jobs may as well fail with their own errors."""
@@ -146,7 +148,7 @@ class Health:
         self._probed_at = time.monotonic()
         if self.fault is None:
             log.warning("Work on %s is paused: %s", job.request.model, fault.cause)
-            self._sick_since, self._pause = self._probed_at, _FIRST_PAUSE_SECONDS
+            self._paused_seconds, self._pause = 0, _FIRST_PAUSE_SECONDS
             self._reload_due = self._probed_at + WEDGED_SECONDS
             self._reload_pause = _FIRST_RELOAD_SECONDS
             if isinstance(fault, EngineBrokenError):
@@ -166,6 +168,7 @@ class Health:
                     await self._reload(job)
                 await self._ask(job)
             except OpsError as error:
+                self._paused_seconds += self._pause
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
                 self.fall_sick(job, error)
                 return

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import time
 
 import pytest
 
@@ -77,6 +78,22 @@ def test_a_row_that_meets_two_passing_faults_does_not_fail(serve, connect):
     lm = connect()
 
     assert answers(lm, start(lm, ROWS[:10])) == ROWS[:10]
+
+
+def test_one_probe_that_is_long_on_its_way_does_not_end_the_patience(serve, connect, monkeypatch):
+    waits = [0, 0, 0.6]  # of the row and of two probes, which all fail
+
+    def script(prompt):
+        if waits:
+            time.sleep(waits.pop(0))
+            return ""
+        return prompt
+
+    monkeypatch.setattr(health, "PATIENCE_SECONDS", 0.5)
+    serve(script=script)
+    lm = connect()
+
+    assert answers(lm, start(lm, ["row"])) == ["row"]
 
 
 def test_a_fault_that_ends_before_the_probe_fails_no_row(lm, sim):
