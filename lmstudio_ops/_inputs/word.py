@@ -16,7 +16,7 @@ from lmstudio_ops._inputs.files import import_for
 from lmstudio_ops._inputs.word_markup import Markup
 
 _TEXT, _BREAK, _LAST_SHOWN_BREAK = "{*}t", "{*}br", "{*}lastRenderedPageBreak"
-_STYLES = "word/styles.xml"
+_RULES = ("word/styles.xml", "word/numbering.xml")
 _WITH_TEXT = re.compile(r"word/(?!styles|numbering|theme/).*\.xml")
 _IMAGE = re.compile(r"----(?:media|\.\./media|/word/media)/.*?----")
 _DESCRIPTION = re.compile(r"----Image alt text---->(.*?)<", re.DOTALL)
@@ -49,7 +49,8 @@ def _tidied(data: bytes, path: Path) -> io.BytesIO:
     tidy = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(data)) as package, zipfile.ZipFile(tidy, "w") as copy:
         names = dict.fromkeys(package.namelist())
-        markup = Markup(etree, parse(package.read(_STYLES)) if _STYLES in names else None)
+        styles, numbering = (parse(package.read(n)) if n in names else None for n in _RULES)
+        markup = Markup(etree, styles, numbering)
         for name in names:
             if _WITH_TEXT.fullmatch(name):
                 root = parse(package.read(name))
@@ -82,7 +83,7 @@ def _text(paragraph: Any) -> str:
     text = _IMAGE.sub("[image]", "".join(paragraph.run_strings))
     text = _NOTE.sub(r"[\1 \2]", _DESCRIPTION.sub(r"[\1]", text))
     heading = _HEADING.fullmatch(paragraph.style)
-    return f"{'#' * int(heading[1])} {text}" if heading and text.strip() else text
+    return f"{'#' * int(heading[1])} {text.lstrip()}" if heading and text.strip() else text
 
 
 def _with_pages(blocks: list[tuple[str, list[Any]]], stated_pages: int) -> Iterator[str]:

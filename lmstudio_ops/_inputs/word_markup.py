@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 from lmstudio_ops._inputs import typesetting
+from lmstudio_ops._inputs.word_elements import beside, by_id, new_paragraph, new_run, value
+from lmstudio_ops._inputs.word_numbers import Numbers
 
 _RELATIONSHIPS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-_MOST_BASE_STYLES = 20
 
 
 class Markup:
@@ -17,72 +17,49 @@ class Markup:
     Args:
         etree: lxml's module.
         styles: The root of the document's styles, if it has any.
+        numbering: That of its list definitions.
     """
 
-    def __init__(self, etree: Any, styles: Any) -> None:
+    def __init__(self, etree: Any, styles: Any, numbering: Any) -> None:
         self._etree = etree
-        found = () if styles is None else styles.iterfind("{*}style")
-        self._styles = {_value(style, "styleId"): style for style in found}
+        self._styles = by_id(styles, "style", "styleId")
+        self._numbers = Numbers(numbering, self._styles)
 
     def rewrite(self, root: Any) -> None:
         for row in list(root.iterfind(".//{*}tr/{*}trPr/{*}del/../..")):
             row.getparent().remove(row)
+        # A paragraph whose end is deleted or moved has no number of its own.
+        for mark in ("del", "moveFrom"):
+            for properties in root.findall(".//{*}p/{*}pPr/{*}rPr/{*}" + mark + "/../.."):
+                properties.getparent().remove(properties)
         # Word keeps each text box twice, once for older programs.
         self._etree.strip_elements(root, "{*}Fallback", "{*}del", "{*}moveFrom")
         for run in list(root.iter("{*}r")):
-            style = self._styles.get(_value(run.find("{*}rPr/{*}rStyle")))
+            style = self._styles.get(value(run.find("{*}rPr/{*}rStyle")))
             _spell_out(run, style)
         for equation in list(root.iter(typesetting.EQUATION)):
             text, after = typesetting.equation_text(equation), equation.getnext()
             if after is not None and after.tag == equation.tag:
                 text += "\n"
-            equation.getparent().replace(equation, _run(root, text))
-        for style in root.iter("{*}pStyle"):
-            self._number_by_style(style)
+            equation.getparent().replace(equation, new_run(root, text))
+        self._numbers.write_out(root)
         _move_out_of_cells(root)
         # Some other programs leave out a namespace that they do not use.
         names = {"r": _RELATIONSHIPS} | {k: v for k, v in root.nsmap.items() if k}
         self._etree.cleanup_namespaces(root, top_nsmap=names, keep_ns_prefixes=list(names))
 
-    def _number_by_style(self, style_name: Any) -> None:
-        properties = style_name.getparent()
-        numbering = properties.find("{*}numPr")
-        if numbering is None:
-            name = _value(style_name) or ""
-            # docx2python would show the section 2.1 as "1)".
-            numbering = None if name.startswith("Heading") else self._numbering_of(name)
-            if numbering is None:
-                return
-            properties.append(numbering)
-        if _value(numbering.find("{*}numId")) == "0":  # which turns the style's numbers off
-            properties.remove(numbering)
-        elif numbering.find("{*}ilvl") is None:
-            level = {_beside(numbering, "val"): "0"}
-            numbering.append(numbering.makeelement(_beside(numbering, "ilvl"), level))
-
-    def _numbering_of(self, name: str | None) -> Any:
-        for _ in range(_MOST_BASE_STYLES):
-            style = self._styles.get(name)
-            if style is None:
-                break
-            numbering = style.find("{*}pPr/{*}numPr")
-            if numbering is not None:
-                return copy.deepcopy(numbering)
-            name = _value(style.find("{*}basedOn"))
-        return None
-
 
 def _spell_out(run: Any, style: Any) -> None:
     """Put into a run's text what only its font or its place shows."""
-    font = _value(run.find("{*}rPr/{*}rFonts"), "ascii")
-    place = _value(run.find("{*}rPr/{*}vertAlign"))
+    font = value(run.find("{*}rPr/{*}rFonts"), "ascii")
+    place = value(run.find("{*}rPr/{*}vertAlign"))
     if place is None and style is not None:
-        place = _value(style.find("{*}rPr/{*}vertAlign"))
+        place = value(style.find("{*}rPr/{*}vertAlign"))
     for each in run.iterchildren("{*}t", "{*}sym", "{*}noBreakHyphen", "{*}cr", "{*}ptab"):
         name, text = each.tag.rpartition("}")[2], each.text or ""
         if name == "sym":
-            letter = chr(int(_value(each, "char") or "0", 16))
-            text = typesetting.in_symbol_font(letter, _value(each, "font"))
+            letter = chr(int(value(each, "char") or "0", 16))
+            text = typesetting.in_symbol_font(letter, value(each, "font"))
         elif name != "t":
             text = {"noBreakHyphen": "-", "cr": "\n", "ptab": "\t"}[name]
         elif typesetting.is_symbol_font(font):
@@ -91,7 +68,7 @@ def _spell_out(run: Any, style: Any) -> None:
             text = typesetting.raised(text)
         elif place == "subscript":
             text = typesetting.lowered(text)
-        each.tag, each.text = _beside(each, "t"), text
+        each.tag, each.text = beside(each, "t"), text
 
 
 def _move_out_of_cells(root: Any) -> None:
@@ -106,32 +83,10 @@ def _move_out_of_cells(root: Any) -> None:
         mark = f"[Inset {moved}]"
         holder = next(inner.iterancestors("{*}p", "{*}tc"))
         if holder.tag.endswith("}p"):
-            holder.append(_run(outer, f" {mark}"))
+            holder.append(new_run(outer, f" {mark}"))
         else:
-            inner.addprevious(_paragraph(outer, mark))
-        heading = _paragraph(outer, mark)
+            inner.addprevious(new_paragraph(outer, mark))
+        heading = new_paragraph(outer, mark)
         last_after.get(outer, outer).addnext(heading)
         heading.addnext(inner)
         last_after[outer] = inner
-
-
-def _paragraph(near: Any, text: str) -> Any:
-    paragraph = near.makeelement(_beside(near, "p"))
-    paragraph.append(_run(near, text))
-    return paragraph
-
-
-def _run(near: Any, text: str) -> Any:
-    run = near.makeelement(_beside(near, "r"))
-    run.append(near.makeelement(_beside(near, "t")))
-    run[0].text = text
-    return run
-
-
-def _value(element: Any, attribute: str = "val") -> str | None:
-    return None if element is None else element.get(_beside(element, attribute))
-
-
-def _beside(element: Any, name: str) -> str:
-    """A name in the element's namespace, of which strict files have another than the usual."""
-    return f"{element.tag.rpartition('}')[0]}}}{name}"

@@ -65,7 +65,7 @@ def test_a_list_that_its_style_numbers(lm, here):
         document.add_paragraph(text, style="List Number")
     document.save(here / "a.docx")
 
-    assert sent(lm, "a.docx") == "1)\tPay.\n\n2)\tShip."
+    assert sent(lm, "a.docx") == "1. Pay.\n\n2. Ship."
 
 
 def test_a_table_or_a_text_box_in_a_cell_leaves_the_table_whole(lm, here):
