@@ -10,6 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 import xlwt
+from odf import table
+from odf.opendocument import OpenDocumentSpreadsheet
+from odf.text import P
 
 import lmstudio_ops as ops
 
@@ -267,20 +270,66 @@ def test_a_list_that_could_be_a_table_loses_no_line(taken, tmp_path, text, cause
     assert [row["text"] for row in taken(path)] == list(filter(None, text.splitlines()))
 
 
+def save_merged(path, rows, spans, top=0, left=0):
+    """`spans` has the height and width of each merged cell, by its row and column."""
+    if path.suffix == ".xlsx":
+        with xlsxwriter.Workbook(path) as book:
+            sheet = book.add_worksheet()
+            for (line, place), (height, width) in spans.items():
+                first, column = top + line, left + place
+                sheet.merge_range(first, column, first + height - 1, column + width - 1, "")
+            for line, cells in enumerate(rows, top):
+                sheet.write_row(line, left, cells)
+        return path
+    book, sheet = OpenDocumentSpreadsheet(), table.Table(name="Data")
+    book.spreadsheet.addElement(table.Table(name="Empty"))
+    book.spreadsheet.addElement(sheet)
+    if top:
+        sheet.addElement(table.TableRow(numberrowsrepeated=top))
+        sheet.lastChild.addElement(table.TableCell())
+    for line, cells in enumerate(rows):
+        sheet.addElement(row := table.TableRow())
+        if left:
+            row.addElement(table.TableCell(numbercolumnsrepeated=left))
+        for place, text in enumerate(cells):
+            row.addElement(
+                table.TableCell(valuetype="string") if text else table.CoveredTableCell()
+            )
+            if text:
+                row.lastChild.addElement(P(text=text))
+            for name, span in zip(("rows", "columns"), spans.get((line, place), ()), strict=False):
+                row.lastChild.setAttribute(f"number{name}spanned", span)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.ods"])
 @pytest.mark.parametrize(("top", "left"), [(0, 0), (2, 3)])
-def test_merged_cells_read_as_they_are_shown(taken, tmp_path, top, left):
-    cells = [["region", "Feedback"], [None, "text", "score"], ["North", "a", 1], [None, "b", 2]]
-    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
-        sheet = book.add_worksheet()
-        for first, column, last, end in ((0, 0, 1, 0), (0, 1, 0, 2), (2, 0, 4, 0)):
-            sheet.merge_range(top + first, left + column, top + last, left + end, "")
-        for line, row in enumerate(cells, top):
-            sheet.write_row(line, left, row)
+def test_merged_cells_read_as_they_are_shown(taken, tmp_path, name, top, left):
+    cells = [["region", "Feedback"], [None, "text", "mark"], ["North", "a", "A"], [None, "b", "B"]]
+    spans = {(0, 0): (2, 1), (0, 1): (1, 2), (2, 0): (3, 1)}
+    path = save_merged(tmp_path / name, cells, spans, top, left)
 
     for template in ("{text}", "{region}", "{region}: {text}"):
-        assert taken(tmp_path / "a.xlsx", template) == [
-            {"region": "North", "text": "a", "score": 1},
-            {"region": "North", "text": "b", "score": 2},
+        assert taken(path, template) == [
+            {"region": "North", "text": "a", "mark": "A"},
+            {"region": "North", "text": "b", "mark": "B"},
         ]
     with pytest.raises(ops.InvalidInputError, match="has several rows"):
-        taken(tmp_path / "a.xlsx", "{feedback}")
+        taken(path, "{feedback}")
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.ods"])
+def test_a_name_over_several_columns_is_no_field(taken, tmp_path, name):
+    cells = [["id", "Feedback"], [None, "text", "mark"], ["x", "a", "A"]]
+    path = save_merged(tmp_path / name, cells, {(0, 1): (1, 2)})
+
+    with pytest.raises(ops.InvalidInputError, match="over several columns: 'text', 'mark'"):
+        taken(path, "{feedback}")
+
+
+def test_a_column_that_is_only_widened_by_merging_is_one_column(taken, tmp_path):
+    cells = [["text", None, "id"], ["a", None, "x"]]
+    path = save_merged(tmp_path / "a.xlsx", cells, {(0, 0): (1, 2), (1, 0): (1, 2)})
+
+    assert [(row["text"], row["id"]) for row in taken(path)] == [("a", "x")]
