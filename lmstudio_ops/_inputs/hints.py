@@ -13,6 +13,8 @@ import attrs
 import msgspec
 from msgspec import inspect as shapes
 
+from lmstudio_ops._inputs.pydantic_fields import field_in
+
 
 def is_pydantic(cls: object) -> bool:
     """Whether this is a pydantic model, without importing pydantic."""
@@ -108,7 +110,7 @@ def _with_objects(data: Any, shape: shapes.Type) -> Any:
     data = dict(data)
     for field in getattr(shape, "fields", ()):
         if field.encode_name in data:
-            data[field.encode_name] = _with_objects(data[field.encode_name], field.type)
+            data[field.encode_name] = _checked_field(data[field.encode_name], field, shape)
     if isinstance(shape, shapes.DataclassType):
         return _call_class(typing.get_origin(shape.cls) or shape.cls, data)
     return data
@@ -118,11 +120,23 @@ def _items_with_objects(items: list[Any], shape: shapes.Type) -> list[Any]:
     if isinstance(shape, shapes.CollectionType):
         return [_with_objects(item, shape.item_type) for item in items]
     if isinstance(shape, shapes.TupleType):
-        item_shapes = list(shape.item_types)
+        known = list(map(_with_objects, items, shape.item_types))
     else:
-        item_shapes = [field.type for field in getattr(shape, "fields", ())]
-    known = [_with_objects(item, each) for item, each in zip(items, item_shapes, strict=False)]
+        fields = zip(items, getattr(shape, "fields", ()), strict=False)
+        known = [_checked_field(item, field, shape) for item, field in fields]
     return known + items[len(known) :]  # msgspec reports a wrong length
+
+
+def _checked_field(data: Any, field: shapes.Field, owner: Any) -> Any:
+    """As `_with_objects`, once the field has met pydantic's bounds, which msgspec passes over."""
+    data = _with_objects(data, field.type)
+    bounded = field_in(owner.cls, field.name)
+    if bounded:
+        try:
+            bounded.check(_convert_plain(data, bounded.annotation))
+        except ValueError as error:
+            raise ValueError(f"{field.encode_name}: {error}") from None
+    return data
 
 
 def _call_class(cls: type, data: dict[str, Any]) -> Any:

@@ -1,25 +1,27 @@
-"""Tool parameters whose default or bounds are given with pydantic's `Field`."""
+"""Defaults and bounds that are given with pydantic's `Field`, outside a pydantic model."""
 
 from __future__ import annotations
 
 import importlib.util
-import inspect
 import typing
 from contextlib import suppress
+from functools import lru_cache
+from inspect import Parameter
 from typing import Any
 
 
 class PydanticField:
-    """One such parameter, as the only field of a model."""
+    """A tool's parameter or a class's field that has them, as the only field of a model."""
 
-    def __init__(self, parameter: inspect.Parameter) -> None:
+    def __init__(self, annotation: Any, default: Any) -> None:
         import pydantic
         from pydantic_core import PydanticUndefined
 
-        default = PydanticUndefined if parameter.default is parameter.empty else parameter.default
+        self.annotation = annotation
+        default = PydanticUndefined if default is Parameter.empty else default
         config = pydantic.ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
         self._model: Any = pydantic.create_model(
-            "Argument", __config__=config, value=(parameter.annotation, default)
+            "Argument", __config__=config, value=(annotation, default)
         )
 
     @property
@@ -39,20 +41,30 @@ class PydanticField:
             raise ValueError("; ".join(each["msg"] for each in error.errors())) from None
 
     def describe(self, schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-        """pydantic's schema for the parameter, or the one given if it has none."""
+        """pydantic's schema for the value, or the one given if it has none."""
         import pydantic
 
         with suppress(pydantic.PydanticUserError):
             whole = self._model.model_json_schema(by_alias=False)
-            definitions.update(whole.get("$defs", {}))
+            for name, definition in whole.get("$defs", {}).items():
+                definitions.setdefault(name, definition)
             return {k: v for k, v in whole["properties"]["value"].items() if k != "title"}
         return schema
 
 
-def field_of(parameter: inspect.Parameter) -> PydanticField | None:
-    if _is_pydantics(parameter.default, "pydantic.fields") or _has_bounds(parameter.annotation):
-        return PydanticField(parameter) if importlib.util.find_spec("pydantic") else None
+def field_of(annotation: Any, default: Any = Parameter.empty) -> PydanticField | None:
+    if _is_pydantics(default, "pydantic.fields") or _has_bounds(annotation):
+        return PydanticField(annotation, default) if importlib.util.find_spec("pydantic") else None
     return None
+
+
+@lru_cache(maxsize=1024)
+def field_in(cls: Any, name: str) -> PydanticField | None:
+    """The field of a dataclass or the like, if its annotation has bounds."""
+    hint = typing.get_type_hints(typing.get_origin(cls) or cls, include_extras=True).get(name)
+    if typing.get_origin(hint) in (typing.Required, typing.NotRequired):
+        [hint] = typing.get_args(hint)
+    return field_of(hint)
 
 
 def _has_bounds(annotation: Any) -> bool:

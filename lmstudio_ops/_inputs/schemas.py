@@ -11,7 +11,8 @@ import msgspec
 import msgspec.inspect
 
 from lmstudio_ops._inputs.hints import convert, describe, init_fields, is_pydantic
-from lmstudio_ops._inputs.text_types import add_patterns
+from lmstudio_ops._inputs.pydantic_fields import field_of
+from lmstudio_ops._inputs.stricter import make_stricter
 from lmstudio_ops._values.errors import BadAnswerError, InvalidInputError
 from lmstudio_ops._values.options import is_annotation
 from lmstudio_ops._values.wording import (
@@ -48,9 +49,18 @@ def json_schema(schema: object) -> dict[str, Any]:
 
 
 def stricter_schema(cls: type) -> dict[str, Any] | None:
-    """A class's schema with the forms of its dates and times, if it has any."""
+    """A class's schema with its bounds and the forms of its dates and times, if it has any."""
     schema = json_schema(cls)
-    add_patterns(schema, cls, schema.get("$defs", {}))
+    definitions = schema.pop("$defs", {})
+    try:
+        make_stricter(schema, cls, definitions)
+        bounded = _bounds_of(cls)
+    except Exception as error:  # pydantic has many errors for this.
+        raise _no_schema(cls, error) from None
+    if bounded:
+        schema = bounded.describe(schema, definitions)
+    if definitions:
+        schema["$defs"] = definitions
     return None if schema == json_schema(cls) else schema
 
 
@@ -100,7 +110,10 @@ def parse_answer(text: str, schema: dict[str, Any]) -> Any:
 def to_type(data: Any, cls: type, text: str) -> Any:
     """An instance of the class, made from what `parse_answer` gave for `text`."""
     try:
-        return convert(data, cls)
+        value, bounded = convert(data, cls), _bounds_of(cls)
+        if bounded:
+            bounded.check(value)
+        return value
     except Exception as error:  # A class's validators may raise anything.
         raise BadAnswerError(
             f"The answer is not a valid {_name(cls)}: {_brief(str(error) or repr(error))}.",
@@ -109,8 +122,18 @@ def to_type(data: Any, cls: type, text: str) -> Any:
         ) from error
 
 
+_bounds_of = lru_cache(maxsize=256)(field_of)  # of the items of a list[X]
+
+
 def _name(cls: Any) -> str:
     return cls.__name__ if isinstance(cls, type) else repr(cls).removeprefix("typing.")
+
+
+def _no_schema(cls: Any, error: Exception) -> InvalidInputError:
+    return InvalidInputError(
+        f"{_name(cls)} cannot be a schema: {error}.",
+        "Give its fields types that JSON can hold, defined at the top level of a module.",
+    )
 
 
 def _brief(message: str) -> str:
@@ -132,10 +155,7 @@ def _from_class(cls: Any) -> bytes:
         fields = None if is_pydantic(cls) else init_fields(cls)
         [root], definitions = describe([cls])
     except Exception as error:  # pydantic and msgspec have many errors for this.
-        raise InvalidInputError(
-            f"{_name(cls)} cannot be a schema: {error}.",
-            "Give its fields types that JSON can hold, defined at the top level of a module.",
-        ) from None
+        raise _no_schema(cls, error) from None
     schema = _inlined(root, {"$defs": definitions})
     is_label_or_list = "enum" in schema or (schema.get("type") == "array" and get_origin(cls))
     if not (schema.get("properties") or is_pydantic(cls) or is_label_or_list):

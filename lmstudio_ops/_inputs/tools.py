@@ -24,7 +24,7 @@ from lmstudio_ops._inputs.data_frames import frame_rows, is_frame
 from lmstudio_ops._inputs.hints import convert, describe
 from lmstudio_ops._inputs.plain import to_plain
 from lmstudio_ops._inputs.pydantic_fields import PydanticField, field_of
-from lmstudio_ops._inputs.text_types import add_patterns
+from lmstudio_ops._inputs.stricter import make_stricter
 from lmstudio_ops._values.errors import InvalidInputError
 from lmstudio_ops._values.options import ToolSpec
 from lmstudio_ops._values.replies import ToolCall
@@ -191,7 +191,9 @@ def _describe(function: Callable[..., Any]) -> Tool:
     try:
         parameters = _parameters(function)
         schemas, definitions = describe([parameter.annotation for parameter in parameters])
-        filled = tuple(_Parameter(each, field_of(each)) for each in parameters)
+        filled = tuple(
+            _Parameter(each, field_of(each.annotation, each.default)) for each in parameters
+        )
     except Exception as error:  # Evaluating an annotation can raise anything.
         raise InvalidInputError(
             f"The tool {name} cannot be described to the model: {error}.",
@@ -225,7 +227,7 @@ def _stricter(schema: dict[str, Any], parameters: Iterable[_Parameter]) -> dict[
     properties, definitions = schema["properties"], schema.pop("$defs", {})
     schema["required"] = [each.declared.name for each in parameters if each.required]
     for declared, field in parameters:
-        add_patterns(properties[declared.name], declared.annotation, definitions)
+        make_stricter(properties[declared.name], declared.annotation, definitions)
         if field:
             plain = properties[declared.name]
             notes = {"description": plain["description"]} if "description" in plain else {}

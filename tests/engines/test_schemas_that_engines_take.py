@@ -3,8 +3,9 @@
 import dataclasses
 import datetime
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, NotRequired, TypedDict
 
+import attrs
 import pydantic
 import pytest
 
@@ -61,6 +62,48 @@ def test_a_schema_by_hand_keeps_properties_that_are_named_like_keywords(echo):
     assert lm.chat('{"not": -1, "format": "a"}', model="m", schema=schema).parsed["not"] == -1
     assert allows(sim.requests[-1].settings["schema"], {"not": -1, "format": "a"})
     assert not allows(sim.requests[-1].settings["schema"], {"not": -1})
+
+
+Stars = Annotated[int, pydantic.Field(le=5)]
+
+
+@dataclasses.dataclass
+class Review:
+    stars: Stars | None
+
+
+@attrs.define
+class Reviews:
+    each: Annotated[list[Review], pydantic.Field(min_length=1)]
+
+
+class Partial(TypedDict):
+    stars: NotRequired[Stars]
+
+
+class Pair(NamedTuple):
+    stars: Stars
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (Review, {"stars": 5}, {"stars": 6}),
+        (Reviews, {"each": [{"stars": None}]}, {"each": []}),
+        (Reviews, {"each": [{"stars": 5}]}, {"each": [{"stars": 6}]}),
+        (Partial, {"stars": 5}, {"stars": 6}),
+        (list[Pair], [[5]], [[6]]),
+        (list[Stars], [5], [6]),
+    ],
+)
+def test_pydantics_bounds_hold_outside_its_models(echo, schema, good, bad):
+    sim, lm = echo
+
+    assert lm.chat(json.dumps(good), model="m", schema=schema).parsed
+    sent = sim.requests[-1].settings["schema"]
+    assert (allows(sent, good), allows(sent, bad)) == (True, False)
+    with pytest.raises(ops.BadAnswerError, match=r"should (be less|have at least)"):
+        lm.chat(json.dumps(bad), model="m", schema=schema)
 
 
 def test_the_full_schema_still_judges_the_answer(echo):

@@ -1,10 +1,12 @@
-"""Patterns for the types that JSON holds as text, and that msgspec describes as any string."""
+"""What msgspec leaves out of a schema: the forms of dates and times, and pydantic's bounds."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from msgspec import inspect as shapes
+
+from lmstudio_ops._inputs.pydantic_fields import field_in
 
 _DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
 # JSON Schema's own formats demand an offset, which the model would have to make up.
@@ -14,7 +16,7 @@ _TIME = (
 _PATTERNS = {shapes.DateTimeType: f"^{_DATE}T{_TIME}$", shapes.TimeType: f"^{_TIME}$"}
 
 
-def add_patterns(schema: dict[str, Any], annotation: Any, definitions: dict[str, Any]) -> None:
+def make_stricter(schema: dict[str, Any], annotation: Any, definitions: dict[str, Any]) -> None:
     """Add them to an annotation's schema, and to the definitions that it refers to."""
     seen: set[tuple[int, int]] = set()
 
@@ -29,8 +31,19 @@ def add_patterns(schema: dict[str, Any], annotation: Any, definitions: dict[str,
             node.setdefault("pattern", _PATTERNS[type(shape)])
         for child, child_shape in _children(node, shape):
             visit(child, child_shape)
+        _add_bounds(node, shape, definitions)
 
     visit(schema, shapes.type_info(annotation))
+
+
+def _add_bounds(node: dict[str, Any], shape: Any, definitions: dict[str, Any]) -> None:
+    fields = getattr(shape, "fields", ())
+    for field, (child, _) in zip(fields, _children(node, shape), strict=False):
+        bounded = field_in(shape.cls, field.name)
+        if bounded and isinstance(child, dict):
+            described = dict(bounded.describe(child, definitions))
+            child.clear()
+            child.update(described)
 
 
 def _children(node: dict[str, Any], shape: shapes.Type) -> list[tuple[Any, shapes.Type]]:
