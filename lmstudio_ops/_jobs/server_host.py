@@ -48,6 +48,13 @@ class _Try(NamedTuple):
     was_placed: bool = True  # it had an instance when it failed
 
 
+class Readiness(NamedTuple):
+    """A server that would take a model's jobs."""
+
+    slots: int
+    sickness: Failure | None  # it has failed every probe for so long that jobs may fail with it
+
+
 class ServerHost:
     """A `Host` that is one server: the client's own, or that of a Dask worker.
 
@@ -126,8 +133,8 @@ class ServerHost:
             elif await self._is_to_blame(health, job, error, ran_alone=alone):
                 return last
 
-    async def get_ready(self, job: Job) -> int:
-        """Have the job's model loaded and answering, and give its slots.
+    async def get_ready(self, job: Job) -> Readiness:
+        """Have the job's model loaded and answering.
 
         Raises:
             UnreachableError: It is not, and waiting may help. Any other error says that it won't.
@@ -136,7 +143,8 @@ class ServerHost:
         await health.probe_if_due(job)
         if health.fault is None or health.has_given_up(job):
             try:
-                return (await self._models.load(job)).parallel or 1
+                slots = (await self._models.load(job)).parallel or 1
+                return Readiness(slots, Failure.of(health.fault) if health.fault else None)
             except OpsError as error:
                 if not (may_pass(error) and health.has_worked(job)):
                     raise

@@ -206,3 +206,24 @@ def test_a_wedged_engine_of_the_users_is_left_for_the_user(lm, sim, patient):
     assert sim.unloads == []
     sim.evict("acme/a")
     assert lm.batches.wait(batch).done == 5
+
+
+def test_a_host_that_never_answers_fails_no_row_while_another_may_wake(serve, connect):
+    sick, asleep = serve(script=SYMPTOMS["errors"]), serve()
+    lm = connect()
+    asleep.stop()
+    batch = start(lm, ROWS[:5], hosts=[sick.url, asleep.url])
+    until(lambda: sick.prompts)
+    now = lm.batches.status(batch, wait=2)  # well past the patience
+
+    assert (now.failed, now.phase) == (0, "waiting for the server")
+    asleep.start()
+    assert answers(lm, batch) == [row.upper() for row in ROWS[:5]]
+
+
+def test_a_batch_stops_early_when_no_host_ever_answers(serve, connect):
+    hosts = [serve(script=SYMPTOMS["errors"]).url for _ in range(2)]
+    lm = connect()
+
+    with pytest.raises(ops.JobFailedError, match="rows all failed"):
+        lm.batches.wait(start(lm, hosts=hosts))

@@ -29,11 +29,17 @@ class HostState:
     threads: int = 0
     ready: bool = False
     error: OpsError | None = None  # why its last check failed
+    is_past_hope: bool = False  # no row has ever succeeded, and its probes have long failed
     check_due: asyncio.Event = attrs.field(factory=asyncio.Event)
 
     @property
     def being_checked(self) -> bool:
         return not self.ready and self.error is None
+
+    @property
+    def may_answer(self) -> bool:
+        """Whether it answers, or is worth waiting for."""
+        return isinstance(self.error, UnreachableError | None) and not self.is_past_hope
 
     def check_again(self) -> None:
         self.ready = False
@@ -123,7 +129,11 @@ class HostChecks:
 
     async def _check(self, state: HostState) -> None:
         try:
-            slots = await state.host.call("get_ready", self._job)
+            slots, sickness = await state.host.call("get_ready", self._job)
+            state.is_past_hope = sickness is not None
+            # Rows would fail there, so it gets them only as the last resort.
+            if sickness and any(other.may_answer for other in self.states):
+                raise sickness.error()
             if not state.worker:
                 state.worker, state.threads = await state.host.worker_for(slots)
         except Exception as error:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from lmstudio_ops._background import as_ours, stop
 from lmstudio_ops._jobs.host import JobHooks, OnCall
-from lmstudio_ops._jobs.server_host import ServerHost
+from lmstudio_ops._jobs.server_host import Readiness, ServerHost
 from lmstudio_ops._jobs.services import Services
 from lmstudio_ops._predict.answer_buffer import AnswerBuffer
 from lmstudio_ops._predict.counting import Counts
@@ -73,7 +73,7 @@ class WorkerHost:
     ) -> Counts:
         return await self.services.counting.count(like, prompts, texts)
 
-    async def get_ready(self, job: Job) -> int:
+    async def get_ready(self, job: Job) -> Readiness:
         return await self._host.get_ready(job)
 
     async def run(self, submission: int, job: Job) -> JobResult | None:
