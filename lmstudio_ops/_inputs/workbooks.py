@@ -59,14 +59,13 @@ def _header(sheet: Sheet, path: Path, fields: Sequence[str]) -> tuple[int, Colum
     merges = [merge for merge in sheet.merges if merge.first_row + 1 == header.line]
     line = max((merge.last_row + 1 for merge in merges), default=header.line)
     names = list(map(str, next(islice(sheet.rows(), line - 1, None), ())))
-    has_a_field = not set(map(fold, fields)).isdisjoint(map(fold, names))
+    wanted = set(map(fold, fields))
     if not any(map(str.strip, names)):  # it is only tall
         names = header.cells
-    elif line > header.line and header.matches and not has_a_field:
+    elif line > header.line and header.matches and wanted.isdisjoint(map(fold, names)):
         raise InvalidInputError(
             f"The header of {path} has several rows.", f"Use its lowest names: {listed(names)}."
         )
-    wanted = set(map(fold, fields))
     below = next(sheet.filled_rows(first=line), [])
     for merge in merges:
         name = names[merge.first_column]
