@@ -64,7 +64,8 @@ def test_the_reply_for_a_bad_quantization(raw, plan, post, observe):
 
 def test_asking_again_gives_the_same_job(raw, download, post, job, observe):
     async def planned(wire):
-        async with downloads._planner(wire, download.model, download.quantization) as channel:
+        parameter = downloads._plan_parameter(download.model, download.quantization)
+        async with wire.channel(*downloads._PLANNER, parameter, cancel="cancelPlan") as channel:
             return await downloads._ready(channel)
 
     observe("a running job", job(download))
