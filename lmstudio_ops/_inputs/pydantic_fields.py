@@ -7,7 +7,14 @@ import typing
 from contextlib import suppress
 from functools import lru_cache
 from inspect import Parameter
+from itertools import product
 from typing import Any
+
+# Types stay as we describe them. pydantic's datetime, for one, demands an offset.
+_ABOUT_THE_TYPE = {
+    *("type", "format", "title", "enum", "const", "$ref", "anyOf", "oneOf", "discriminator"),
+    *("items", "prefixItems", "properties", "additionalProperties", "propertyNames"),
+}
 
 
 class PydanticField:
@@ -40,16 +47,28 @@ class PydanticField:
         except pydantic.ValidationError as error:
             raise ValueError("; ".join(each["msg"] for each in error.errors())) from None
 
-    def describe(self, schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-        """pydantic's schema for the value, or the one given if it has none."""
+    def add_to(self, schema: dict[str, Any]) -> None:
+        """Add its bounds, default and description to the schema of its type."""
         import pydantic
 
-        with suppress(pydantic.PydanticUserError):
+        with suppress(pydantic.PydanticUserError):  # it has no schema for the type
             whole = self._model.model_json_schema(by_alias=False)
-            for name, definition in whole.get("$defs", {}).items():
-                definitions.setdefault(name, definition)
-            return {k: v for k, v in whole["properties"]["value"].items() if k != "title"}
-        return schema
+            _add_notes(schema, whole["properties"]["value"])
+
+
+def _add_notes(ours: Any, theirs: Any) -> None:
+    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
+        return
+    if "format" in ours:  # whose pattern is ours to choose
+        theirs = {key: note for key, note in theirs.items() if key != "pattern"}
+    ours.update({key: note for key, note in theirs.items() if key not in _ABOUT_THE_TYPE})
+    for key in ("items", "additionalProperties"):
+        _add_notes(ours.get(key), theirs.get(key))
+    for pair in zip(ours.get("prefixItems", ()), theirs.get("prefixItems", ()), strict=False):
+        _add_notes(*pair)
+    for our, their in product(ours.get("anyOf", ()), theirs.get("anyOf", ())):
+        if our.get("type") == their.get("type"):
+            _add_notes(our, their)
 
 
 def field_of(annotation: Any, default: Any = Parameter.empty) -> PydanticField | None:

@@ -50,18 +50,21 @@ def json_schema(schema: object) -> dict[str, Any]:
 
 def stricter_schema(cls: type) -> dict[str, Any] | None:
     """A class's schema with its bounds and the forms of its dates and times, if it has any."""
+    encoded = _stricter(cls)
+    return None if encoded is None else msgspec.json.decode(encoded, type=dict[str, Any])
+
+
+@lru_cache(maxsize=256)
+def _stricter(cls: Any) -> bytes | None:
     schema = json_schema(cls)
-    definitions = schema.pop("$defs", {})
     try:
-        make_stricter(schema, cls, definitions)
+        make_stricter(schema, cls, schema.get("$defs", {}))
         bounded = _bounds_of(cls)
     except Exception as error:  # pydantic has many errors for this.
         raise _no_schema(cls, error) from None
     if bounded:
-        schema = bounded.describe(schema, definitions)
-    if definitions:
-        schema["$defs"] = definitions
-    return None if schema == json_schema(cls) else schema
+        bounded.add_to(schema)
+    return None if schema == json_schema(cls) else msgspec.json.encode(schema)
 
 
 def schema_fields(schema: dict[str, Any]) -> list[str]:

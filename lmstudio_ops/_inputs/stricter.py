@@ -31,19 +31,17 @@ def make_stricter(schema: dict[str, Any], annotation: Any, definitions: dict[str
             node.setdefault("pattern", _PATTERNS[type(shape)])
         for child, child_shape in _children(node, shape):
             visit(child, child_shape)
-        _add_bounds(node, shape, definitions)
+        _add_bounds(node, shape)
 
     visit(schema, shapes.type_info(annotation))
 
 
-def _add_bounds(node: dict[str, Any], shape: Any, definitions: dict[str, Any]) -> None:
+def _add_bounds(node: dict[str, Any], shape: Any) -> None:
     fields = getattr(shape, "fields", ())
     for field, (child, _) in zip(fields, _children(node, shape), strict=False):
         bounded = field_in(shape.cls, field.name)
-        if bounded and isinstance(child, dict):
-            described = dict(bounded.describe(child, definitions))
-            child.clear()
-            child.update(described)
+        if bounded and child is not None:
+            bounded.add_to(child)
 
 
 def _children(node: dict[str, Any], shape: shapes.Type) -> list[tuple[Any, shapes.Type]]:

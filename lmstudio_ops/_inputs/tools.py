@@ -195,11 +195,7 @@ def _describe(function: Callable[..., Any]) -> Tool:
             _Parameter(each, field_of(each.annotation, each.default)) for each in parameters
         )
     except Exception as error:  # Evaluating an annotation can raise anything.
-        raise InvalidInputError(
-            f"The tool {name} cannot be described to the model: {error}.",
-            "Give it named parameters with types that JSON can hold, defined at the top level "
-            "of a module. Bind any others with functools.partial.",
-        ) from None
+        raise _cannot_describe(name, error) from None
 
     properties = {}
     for parameter, schema in zip(parameters, schemas, strict=True):
@@ -218,22 +214,29 @@ def _describe(function: Callable[..., Any]) -> Tool:
         schema["$defs"] = definitions
     documented = function if "__doc__" in getattr(function, "__dict__", ()) else inner
     about = inspect.getdoc(documented) or ""
-    stricter = ToolSpec(name, about, _stricter(schema, filled))
+    try:
+        stricter = ToolSpec(name, about, _stricter(schema, filled))
+    except Exception as error:  # pydantic has many errors for this.
+        raise _cannot_describe(name, error) from None
     return Tool(ToolSpec(name, about, schema), stricter, filled, function)
+
+
+def _cannot_describe(name: str, error: Exception) -> InvalidInputError:
+    return InvalidInputError(
+        f"The tool {name} cannot be described to the model: {error}.",
+        "Give it named parameters with types that JSON can hold, defined at the top level "
+        "of a module. Bind any others with functools.partial.",
+    )
 
 
 def _stricter(schema: dict[str, Any], parameters: Iterable[_Parameter]) -> dict[str, Any]:
     schema = copy.deepcopy(schema)
-    properties, definitions = schema["properties"], schema.pop("$defs", {})
+    properties, definitions = schema["properties"], schema.get("$defs", {})
     schema["required"] = [each.declared.name for each in parameters if each.required]
     for declared, field in parameters:
         make_stricter(properties[declared.name], declared.annotation, definitions)
         if field:
-            plain = properties[declared.name]
-            notes = {"description": plain["description"]} if "description" in plain else {}
-            properties[declared.name] = notes | field.describe(plain, definitions)
-    if definitions:
-        schema["$defs"] = definitions
+            field.add_to(properties[declared.name])
     return schema
 
 

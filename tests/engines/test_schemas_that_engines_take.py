@@ -3,6 +3,8 @@
 import dataclasses
 import datetime
 import json
+import sys
+from decimal import Decimal
 from typing import Annotated, Literal, NamedTuple, NotRequired, TypedDict
 
 import attrs
@@ -104,6 +106,38 @@ def test_pydantics_bounds_hold_outside_its_models(echo, schema, good, bad):
     assert (allows(sent, good), allows(sent, bad)) == (True, False)
     with pytest.raises(ops.BadAnswerError, match=r"should (be less|have at least)"):
         lm.chat(json.dumps(bad), model="m", schema=schema)
+
+
+@dataclasses.dataclass
+class Visit:
+    at: Annotated[datetime.datetime | None, pydantic.Field(description="When.")]
+    price: Annotated[Decimal, pydantic.Field(gt=0)]
+
+
+def test_a_note_from_pydantic_leaves_the_form_of_a_time_or_a_decimal_as_it_is(echo):
+    sim, lm = echo
+    good = {"at": "2024-03-01T09:30:00", "price": "1.50"}
+    lm.chat(json.dumps(good), model="m", schema=Visit)
+    sent = sim.requests[-1].settings["schema"]
+
+    assert sent["properties"]["at"]["description"] == "When."
+    assert allows(sent, good)
+    assert not any(allows(sent, good | bad) for bad in ({"at": "soon"}, {"price": "low"}))
+
+
+@dataclasses.dataclass
+class Partials:
+    each: Annotated[list[Partial], pydantic.Field(min_length=1)]
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="pydantic takes typing's TypedDict there")
+def test_bounds_that_pydantic_cannot_check_are_refused_with_its_reason(echo):
+    def rate(reviews: Partials):
+        return reviews
+
+    for options in ({"schema": Partials}, {"tools": [rate]}):
+        with pytest.raises(ops.InvalidInputError, match="typing_extensions"):
+            echo[1].chat("{}", model="m", **options)
 
 
 def test_the_full_schema_still_judges_the_answer(echo):
